@@ -1,0 +1,1 @@
+"""Linear-time, attention-free text encoders for Hugging Face transformers."""
