@@ -1,0 +1,1 @@
+"""The commands as typed functions, one module each, over one `Trainer`."""
