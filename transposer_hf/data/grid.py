@@ -1,0 +1,105 @@
+"""Find the table in rows of cells: no title, no empty rows or columns, and a name for each column."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from .names import USUAL, plain, words
+
+Row = Sequence[str]
+
+TOP = 10  # a header is among this many filled rows
+NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+
+
+def filled(row: Row) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def is_usual(cell: str) -> bool:
+    return plain(cell) in USUAL and not cell.rstrip().endswith((".", "!", "?", ":"))
+
+
+def to_columns(grid: Sequence[Row], source: str) -> dict[str, list[str]]:
+    """The cells under each name. Columns that have no name are `column_1`, `column_2` and so on."""
+    rows = [row for row in grid if filled(row)]
+    if not rows:
+        return {}
+    position = _find_header(rows)
+    if position is None:
+        header: Row = [""] * max(Counter(map(len, rows)).most_common(1)[0][0], len(rows[0]))
+    else:
+        header = rows[position]
+        rows = [row for row in rows[position + 1 :] if row != header]  # joined exports repeat their header
+
+    for row in rows:
+        if filled(row[len(header) :]):
+            raise ValueError(
+                f"Row {grid.index(row) + 1} of {source} has {len(row)} cells, but the table has {len(header)} columns. "
+                "Put double quotes around text that holds the separator, or name the extra column."
+            )
+
+    columns: dict[str, list[str]] = {}
+    for index, title in enumerate(header):
+        cells = _column(rows, index)
+        name = title.strip()
+        if name or filled(cells):
+            name = name or f"column_{len(columns) + 1}"
+            while name in columns:
+                name = f"{name}_{index + 1}"
+            columns[name] = cells
+    return columns
+
+
+def _find_header(rows: Sequence[Row]) -> int | None:
+    """The widest of the top rows that holds a usual name, or else the first row past any title if it reads as names."""
+    named = []
+    for position, row in enumerate(rows[:TOP]):
+        recurring = _recurring(row, rows[position + 1 :])
+        if any(is_usual(cell) and cell not in recurring for cell in row):
+            named.append(position)
+        if recurring:  # a class that comes again: the data has begun
+            break
+
+    first_wide = next((position for position, row in enumerate(rows[:TOP]) if filled(row) > 1), 0)
+    named_wide = [position for position in named if position >= first_wide]
+    if named_wide:
+        return max(named_wide, key=lambda position: filled(rows[position]))
+    if _reads_as_names(rows[first_wide], rows[first_wide + 1 :]):
+        return first_wide
+    # One name over several columns, as in a saved data frame with its index.
+    above = first_wide - 1
+    return above if above >= 0 and (above in named or not rows[above][0].strip()) else None
+
+
+def _reads_as_names(row: Row, below: Sequence[Row]) -> bool:
+    cells = [cell.strip() for cell in row if cell.strip()]
+    if len(cells) > 1 and cells == [str(index) for index in range(len(cells))]:  # a data frame's default names
+        return True
+    if _recurring(row, below) or any(NUMBER.fullmatch(cell) for cell in cells):
+        return False
+    if any(cell.strip() and _is_closed(_column(below, index)) for index, cell in enumerate(row)):
+        return True
+    if any(len(cell.split()) > 3 or len(cell) > 40 or cell.endswith((".", "!", "?", "。")) for cell in cells):
+        return False
+    return len(cells) > 1 or (cells[0].isascii() and " " not in cells[0]) or not USUAL.isdisjoint(words(cells[0]))
+
+
+def _recurring(row: Row, below: Sequence[Row]) -> set[str]:
+    """The cells of a row that come again in their column, as a class does and a name does not."""
+    others = [other for other in below if other != row]
+    return {
+        cell
+        for index, cell in enumerate(row)
+        if cell.strip() and cell.strip().casefold() in (other.strip().casefold() for other in _column(others, index))
+    }
+
+
+def _is_closed(cells: Row) -> bool:
+    """Whether a column holds only numbers or only repeated values, so that any other cell above it is its name."""
+    counts = Counter(cell for cell in cells if cell.strip())
+    return bool(counts) and (all(map(NUMBER.fullmatch, counts)) or (len(counts) <= 100 and min(counts.values()) > 1))
+
+
+def _column(rows: Sequence[Row], index: int) -> list[str]:
+    return [row[index] if index < len(row) else "" for row in rows]
