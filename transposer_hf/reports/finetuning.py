@@ -1,0 +1,119 @@
+"""The results of `finetune`, as a printed comparison and as a model card."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import EvalResult, ModelCardData
+
+from ..tasks import Classification, QuestionAnswering, Task, TokenClassification
+from .cards import code_block, write_card
+from .tables import Rows, duration, escape, markdown_table, parameters, text_table
+
+Results = Mapping[str, Any]
+
+TITLES = {"f1": "F1", "macro_f1": "macro F1", "micro_f1": "micro F1", "exact_match": "exact match", "rmse": "RMSE"}
+MOST_LABELS = 100  # that a card lists
+
+
+def comparison(results: Results) -> Rows:
+    metrics = list(results["models"]["model"]["scores"])
+    rows = [["model", *(TITLES.get(name, name) for name in metrics), "parameters", "training", "texts/s", "texts cut"]]
+    for role, model in results["models"].items():
+        rows.append(
+            [
+                model["name"] + (" (baseline)" if role == "baseline" else ""),
+                *(f"{model['scores'][name]:.3f}" for name in metrics),
+                parameters(model["parameters"]),
+                duration(model["train_seconds"]),
+                f"{model['texts_per_second']:,.0f}",
+                f"{sum(model['cut'].values()):,}",
+            ]
+        )
+    return rows
+
+
+def describe_rows(results: Results) -> str:
+    rows = results["rows"]
+    skipped = " and ".join(f"{count:,} {reason}" for reason, count in results["skipped"].items() if count)
+    return (
+        f"Scores are on {rows['test']:,} test rows. {rows['train']:,} other rows trained each model, "
+        f"and {rows['validation']:,} chose its best epoch." + (f" Rows left out: {skipped}." if skipped else "")
+    )
+
+
+def summary(results: Results) -> str:
+    """What the command prints."""
+    return f"{text_table(comparison(results))}\n\n{describe_rows(results)}"
+
+
+def usage(name: str, task: Task, results: Results) -> str:
+    trust = ", trust_remote_code=True" if results["models"]["model"]["type"] == "transposer" else ""
+    if isinstance(task, QuestionAnswering):  # transformers has no pipeline for it
+        return code_block(
+            "from transformers import AutoModelForQuestionAnswering, AutoTokenizer",
+            "",
+            f"tokenizer = AutoTokenizer.from_pretrained({name!r}{trust})",
+            f"model = AutoModelForQuestionAnswering.from_pretrained({name!r}{trust})",
+            'inputs = tokenizer("Who wrote it?", "Ada wrote it in 1843.", return_tensors="pt")',
+            "output = model(**inputs)",
+            "first, last = output.start_logits.argmax(), output.end_logits.argmax()",
+            "print(tokenizer.decode(inputs.input_ids[0, first : last + 1]))",
+        )
+    text = '{"text": "One text.", "text_pair": "Another."}' if results["columns"]["pair"] else '"Your text."'
+    options = {
+        "token-classification": ', aggregation_strategy="first"',
+        "multi-label": ", top_k=None",
+        "regression": ', function_to_apply="none"',
+    }
+    return code_block(
+        "from transformers import pipeline",
+        "",
+        f'classify = pipeline("{task.pipeline_tag}", model={name!r}{trust})',
+        f"print(classify({text}{options.get(task.name, '')}))",
+    )
+
+
+def write_finetuning_card(folder: Path, name: str, task: Task, results: Results, base_model: str | None) -> None:
+    """`name` is what `from_pretrained` will be given, and `base_model` the starting point's Hub id, if any."""
+    model, recipe, data = results["models"]["model"], results["recipe"], results["data"]
+    dataset = re.sub(r"[^\w./-]+", "-", data.split(":")[0], flags=re.ASCII)
+    metadata = ModelCardData(
+        model_name=name,
+        library_name="transformers",
+        pipeline_tag=task.pipeline_tag,
+        base_model=base_model,
+        tags=[model["type"], task.name],
+        metrics=list(model["scores"]),
+        eval_results=[EvalResult(task.pipeline_tag, dataset, data, *score) for score in model["scores"].items()],
+    )
+    columns = results["columns"]
+    settings = [
+        ["setting", "value"],
+        ["text columns", ", ".join([*columns["text"], *([columns["pair"]] if columns["pair"] else [])])],
+        ["label column", columns["label"]],
+        ["epochs", f"{recipe['epochs']:g}"],
+        ["best epoch", f"{model['best_epoch']:g}"],
+        ["rows a step", str(recipe["batch_size"])],
+        ["learning rate", f"{recipe['learning_rate']:g}"],
+        ["learning rate of the head", f"{recipe['head_learning_rate']:g}"],
+        ["seed", str(recipe["seed"])],
+        ["device", results["device"]],
+    ]
+    sections = {
+        "Use": usage(name, task, results),
+        "Results": f"{markdown_table(comparison(results))}\n\n{describe_rows(results)}",
+        "Training": markdown_table(settings),
+    }
+    if isinstance(task, Classification | TokenClassification):
+        more = len(task.labels) - MOST_LABELS
+        listed = ", ".join(map(escape, task.labels[:MOST_LABELS])) + (f" and {more:,} more" if more > 0 else "")
+        sections["Labels"] = f"The model chooses among: {listed}."
+    sections["Limits"] = (
+        "The scores come from one run, on rows like the training rows. Expect less on other kinds of text, "
+        "and expect the model to repeat any bias in its labels."
+    )
+    start = f"fine-tuned from {escape(model['name'])}" if recipe["pretrained"] else "trained from random weights"
+    kind = "Transposer" if model["type"] == "transposer" else escape(model["type"])
+    write_card(folder, name, metadata, f"A {kind} model for {task.name}, {start} on {escape(data)}.", sections)

@@ -1,0 +1,90 @@
+"""What a task is: how its labels are read, what its head learns, and how outputs become predictions and scores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Protocol, Self
+
+import evaluate
+import numpy as np
+from datasets import Features
+from torch import Tensor, nn
+from transformers import AutoModelForSequenceClassification
+
+from .examples import Example
+
+
+class Metric(evaluate.Metric):
+    """A metric that needs no download. Its scores are fractions, not percentages."""
+
+    columns: ClassVar[dict[str, Any]]
+
+    def _info(self) -> evaluate.MetricInfo:
+        return evaluate.MetricInfo(description=self.__doc__, citation="", features=Features(self.columns))
+
+
+class Decoder(Protocol):
+    """Turns a model's output into the columns that `predict` adds."""
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of those columns."""
+
+    def select(self, output: Any, mask: Tensor) -> Tensor:
+        """The part of a batch's output that `decode` needs, with a row for each text."""
+
+    def decode(self, example: Example, values: np.ndarray) -> tuple[Any, ...]:
+        """One value for each of `outputs`, from one row of `select`."""
+
+
+@dataclass
+class Task(ABC):
+    labels: list[str] = field(default_factory=list)
+
+    name: ClassVar[str]
+    metric: ClassVar[type[Metric]]
+    auto_class: ClassVar[Any] = AutoModelForSequenceClassification
+    problem_type: ClassVar[str | None] = None
+    pipeline_tag: ClassVar[str] = "text-classification"
+    outputs: ClassVar[tuple[str, ...]] = ("prediction", "score")
+
+    @classmethod
+    @abstractmethod
+    def from_cells(cls, cells: Sequence[Any], names: Sequence[str] = ()) -> Self:
+        """The task for a label column's filled cells. `names` are the classes that the data set declares, in order."""
+
+    @abstractmethod
+    def read_label(self, cell: Any, text: Any, pair: str | None) -> Any:
+        """A filled cell in the form that `targets` and the metric take, or None if it holds no label."""
+
+    @abstractmethod
+    def targets(self, example: Example, label: Any) -> dict[str, Any]:
+        """The label as arguments of the model's `forward`."""
+
+    @abstractmethod
+    def decode(self, example: Example, values: np.ndarray) -> tuple[Any, ...]:
+        """One value for each of `outputs`, from one row of `select`."""
+
+    @property
+    @abstractmethod
+    def main_metric(self) -> str:
+        """The score that chooses the best epoch. Higher is better."""
+
+    @cached_property
+    def label2id(self) -> dict[str, int]:
+        return {label: index for index, label in enumerate(self.labels)}
+
+    def head_options(self) -> dict[str, Any]:
+        """The config fields that shape the head."""
+        return {"id2label": dict(enumerate(self.labels)), "label2id": self.label2id, "problem_type": self.problem_type}
+
+    def select(self, output: Any, mask: Tensor) -> Tensor:
+        return output["logits"]
+
+    def score(self, predictions: Sequence[Any], references: Sequence[Any]) -> dict[str, float]:
+        scores = self.metric(keep_in_memory=True).compute(predictions=list(predictions), references=list(references))
+        return {name: float(value) for name, value in scores.items()}
+
+    def finish(self, model: nn.Module) -> None:  # noqa: B027
+        """Change a trained model, if need be, so that its outputs mean the same without this task object."""

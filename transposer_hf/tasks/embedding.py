@@ -1,0 +1,72 @@
+"""One vector for a text, from a bare encoder."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from transformers import PreTrainedConfig
+from transformers.utils import cached_file
+
+from .examples import Example
+
+POOLINGS = {
+    "mean": "mean",
+    "mean_tokens": "mean",
+    "max": "max",
+    "max_tokens": "max",
+    "cls": "first",
+    "cls_token": "first",
+}
+
+
+def read_json(model: str, name: str) -> Any:
+    """A file of a model's folder or Hub repository, or None if it has no such file."""
+    path = cached_file(model, name, _raise_exceptions_for_missing_entries=False)
+    return path and json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+@dataclass
+class Embedding:
+    pooling: str = "mean"
+    normalize: bool = False
+    limit: int | None = None  # sentence-transformers' `max_seq_length`
+
+    outputs = ("embedding",)
+
+    @classmethod
+    def from_pretrained(cls, model: str, config: PreTrainedConfig) -> Self:
+        """Pool as sentence-transformers does if `model` is one of its folders, and else as the config says."""
+        settings = read_json(model, "sentence_bert_config.json") or {}
+        embedding = cls(getattr(config, "pooling", "mean"), limit=settings.get("max_seq_length"))
+        for module in read_json(model, "modules.json") or []:
+            kind = module["type"].rsplit(".", 1)[-1]
+            if kind == "Pooling":
+                options = read_json(model, f"{module['path']}/config.json") or {}
+                flags = [key.removeprefix("pooling_mode_") for key in options if options[key] is True and "mode" in key]
+                mode = str(options.get("pooling_mode") or "+".join(flags))
+                if mode not in POOLINGS:
+                    raise ValueError(f'{model} pools by "{mode}", which only sentence-transformers can run.')
+                embedding.pooling = POOLINGS[mode]
+            elif kind == "Normalize":
+                embedding.normalize = True
+            elif kind != "Transformer":
+                raise ValueError(f"{model} has a {kind} module, which only sentence-transformers can run.")
+        return embedding
+
+    def select(self, output: Any, mask: Tensor) -> Tensor:
+        states, real = output["last_hidden_state"].float(), mask.bool()[..., None]  # [B, L, D], [B, L, 1]
+        if self.pooling == "first":
+            pooled = states[:, 0]
+        elif self.pooling == "max":
+            pooled = states.masked_fill(~real, -torch.inf).amax(1)
+        else:
+            pooled = (states * real).sum(1) / real.sum(1).clamp(min=1)
+        return F.normalize(pooled, dim=-1) if self.normalize else pooled
+
+    def decode(self, example: Example, values: np.ndarray) -> tuple[Any, ...]:
+        return (values.tolist(),)

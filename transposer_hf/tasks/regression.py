@@ -1,0 +1,69 @@
+"""One number for a text or a pair of texts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from datasets import Value
+from scipy.stats import pearsonr, spearmanr
+from sklearn.metrics import root_mean_squared_error
+from torch import nn
+
+from .base import Metric, Task
+from .cells import as_number
+from .examples import Example
+
+
+class Correlation(Metric):
+    """Spearman's and Pearson's correlations (0 where a side is constant), and the root mean squared error."""
+
+    columns: ClassVar = {"predictions": Value("float64"), "references": Value("float64")}
+
+    def _compute(self, predictions: list[float], references: list[float]) -> dict[str, float]:
+        varies = np.ptp(predictions) > 0 and np.ptp(references) > 0
+        return {
+            "spearman": spearmanr(predictions, references).statistic if varies else 0,
+            "pearson": pearsonr(predictions, references).statistic if varies else 0,
+            "rmse": root_mean_squared_error(references, predictions),
+        }
+
+
+@dataclass
+class Regression(Task):
+    """The head learns standard scores, so that one recipe suits stars and prices."""
+
+    mean: float = 0.0
+    deviation: float = 1.0
+
+    name = "regression"
+    metric = Correlation
+    main_metric = "spearman"
+    problem_type = "regression"
+    outputs = ("prediction",)
+
+    @classmethod
+    def from_cells(cls, cells: Sequence[Any], names: Sequence[str] = ()) -> Self:
+        numbers = np.array([as_number(cell) for cell in cells], float)
+        if np.isnan(numbers).any():
+            raise ValueError(f'Regression needs numbers, but one label is "{cells[np.isnan(numbers).argmax()]}".')
+        return cls(["value"], float(numbers.mean()), float(numbers.std()) or 1.0)
+
+    def read_label(self, cell: Any, text: Any, pair: str | None) -> Any:
+        return as_number(cell)
+
+    def targets(self, example: Example, label: Any) -> dict[str, Any]:
+        return {"labels": np.float32((label - self.mean) / self.deviation)}
+
+    def decode(self, example: Example, values: np.ndarray) -> tuple[Any, ...]:
+        return (float(values[0]) * self.deviation + self.mean,)
+
+    @torch.no_grad()
+    def finish(self, model: nn.Module) -> None:
+        """Fold the labels' scale into the last layer."""
+        *_, head = (module for module in model.modules() if isinstance(module, nn.Linear))
+        if head.bias is None:
+            raise ValueError(f"The head of {type(model).__name__} has no bias to hold the labels' mean.")
+        head.weight.mul_(self.deviation)
+        head.bias.mul_(self.deviation).add_(self.mean)

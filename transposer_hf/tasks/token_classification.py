@@ -1,0 +1,99 @@
+"""One tag for each word. A word's first token carries its tag."""
+
+import re
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from datasets import List, Value
+from scipy.special import softmax
+from seqeval.metrics import accuracy_score
+from seqeval.metrics.sequence_labeling import get_entities, precision_recall_fscore_support
+from transformers import AutoModelForTokenClassification
+
+from .base import Metric, Task
+from .cells import as_literal, spelling
+from .examples import Example, Text
+
+IGNORED = -100
+
+
+def mark_entities(tags: Sequence[str]) -> bool:
+    """Whether these are IOB tags, as opposed to parts of speech or the like."""
+    return all(tag == "O" or re.match("[BIES](-|$)", tag) for tag in tags)
+
+
+class TagScores(Metric):
+    """The share of words tagged right and, for IOB tags, seqeval's scores of whole entities."""
+
+    columns: ClassVar = {"predictions": List(Value("string")), "references": List(Value("string"))}
+
+    def _compute(self, predictions: list[list[str]], references: list[list[str]]) -> dict[str, float]:
+        accuracy = {"accuracy": accuracy_score(references, predictions)}
+        if not mark_entities(list({tag for tags in predictions + references for tag in tags})):
+            return accuracy
+        precision, recall, f1, _ = precision_recall_fscore_support(
+            references, predictions, average="micro", zero_division=0
+        )
+        return {"f1": f1, "precision": precision, "recall": recall} | accuracy
+
+
+def as_words(cell: Any) -> list[str]:
+    """A list, or text with spaces between its items."""
+    value = as_literal(cell)
+    return [spelling(item) for item in value] if isinstance(value, list) else str(cell).split()
+
+
+def word_spans(text: Text) -> list[tuple[int, int]]:
+    if isinstance(text, str):
+        return [match.span() for match in re.finditer(r"\w+|[^\w\s]", text)]
+    ends = accumulate(len(word) + 1 for word in text)  # `encode` joins the words with spaces
+    return [(end - 1 - len(word), end - 1) for word, end in zip(text, ends, strict=True)]
+
+
+def first_tokens(example: Example) -> list[int | None]:
+    """Each word's first position, or None if the word was cut off or the tokenizer drops it."""
+    return [next(iter(example.tokens_in(*span)), None) for span in word_spans(example.text)]
+
+
+class TokenClassification(Task):
+    name = "token-classification"
+    metric = TagScores
+    auto_class = AutoModelForTokenClassification
+    pipeline_tag = "token-classification"
+
+    @property
+    def main_metric(self) -> str:
+        return "f1" if mark_entities(self.labels) else "accuracy"
+
+    @classmethod
+    def from_cells(cls, cells: Sequence[Any], names: Sequence[str] = ()) -> Self:
+        return cls([*names, *sorted({tag for cell in cells for tag in as_words(cell)} - set(names))])
+
+    def read_label(self, cell: Any, text: Any, pair: str | None) -> Any:
+        if len(tags := as_words(cell)) != len(text):
+            raise ValueError(f"it has {len(text)} words and {len(tags)} tags, and needs one tag for each word")
+        return tags
+
+    def targets(self, example: Example, label: Any) -> dict[str, Any]:
+        labels = np.full(len(example), IGNORED)
+        for position, tag in zip(first_tokens(example), label, strict=True):
+            if position is not None:
+                labels[position] = self.label2id[tag]
+        return {"labels": labels}
+
+    def decode(self, example: Example, values: np.ndarray) -> tuple[Any, ...]:
+        """Tags for a list of words, and spans for running text. The score is that of the least certain word."""
+        positions = first_tokens(example)
+        unread = "O" if "O" in self.labels else self.labels[0]
+        tags = [unread if position is None else self.labels[values[position].argmax()] for position in positions]
+        read = [position for position in positions if position is not None]
+        score = float(softmax(values, axis=-1).max(-1)[read].min()) if read else 0.0
+        if not isinstance(example.text, str):
+            return tags, score
+
+        words = word_spans(example.text)
+        groups = get_entities(tags) if mark_entities(self.labels) else [(tag, i, i) for i, tag in enumerate(tags)]
+        spans = [(label, words[first][0], words[last][1]) for label, first, last in groups]
+        return [{"label": label, "text": example.text[a:b], "start": a, "end": b} for label, a, b in spans], score

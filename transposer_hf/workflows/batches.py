@@ -1,0 +1,70 @@
+"""Batches whose memory is bounded by their tokens, and running a model over them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+
+from ..tasks import Decoder, Example
+from ..tasks.token_classification import IGNORED
+
+CPU_TOKENS = 4096
+TOKENS_PER_GIB = 1024  # of a GPU's memory; training BERT-base in bfloat16 then fills about a third
+
+
+def token_budget(device: torch.device) -> int:
+    """The most tokens, padding included, in one forward pass of several texts."""
+    if device.type != "cuda":
+        return CPU_TOKENS
+    return TOKENS_PER_GIB * torch.cuda.get_device_properties(device).total_memory // 2**30
+
+
+def length_limit(config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase) -> int | None:
+    """Where a model's texts are cut. A Transposer's never are."""
+    positions = getattr(config, "max_position_embeddings", None)
+    return None if positions is None else min(positions, tokenizer.model_max_length)
+
+
+def split_by_tokens(examples: Sequence[Example], budget: int) -> Iterator[list[int]]:
+    """The examples' indices, longest first, in groups that fit the budget once padded. A longer text goes alone."""
+    order = sorted(range(len(examples)), key=lambda index: -len(examples[index]))
+    start = 0
+    while start < len(order):
+        rows = max(budget // max(len(examples[order[start]]), 1), 1)
+        yield order[start : start + rows]
+        start += rows
+
+
+def collate(examples: Sequence[Example], pad_token_id: int | None) -> dict[str, Tensor]:
+    """The examples' inputs and targets, padded on the right."""
+    fill = {"input_ids": pad_token_id or 0, "labels": IGNORED}
+    rows = [example.inputs | example.targets for example in examples]
+    batch = {}
+    for name in rows[0]:
+        column = [torch.as_tensor(row[name]) for row in rows]
+        stacked = pad_sequence(column, True, fill.get(name, 0)) if column[0].ndim else torch.stack(column)
+        batch[name] = stacked if stacked.is_floating_point() else stacked.long()
+    return batch
+
+
+@torch.no_grad()
+def infer(
+    model: nn.Module, decoder: Decoder, examples: Sequence[Example], pad_token_id: int | None
+) -> list[tuple[Any, ...]]:
+    """The decoder's outputs for each example, in order."""
+    model.eval()
+    device = next(model.parameters()).device
+    results: list[tuple[Any, ...]] = [()] * len(examples)
+    for indices in split_by_tokens(examples, token_budget(device)):
+        batch = collate([examples[index] for index in indices], pad_token_id)
+        batch = {name: tensor.to(device) for name, tensor in batch.items()}
+        values = decoder.select(model(**batch), batch["attention_mask"]).float().cpu().numpy()
+        if np.isnan(values).any():
+            raise ValueError("The model's output is not a number. If training diverged, lower --learning-rate.")
+        for index, row in zip(indices, values, strict=True):
+            results[index] = decoder.decode(examples[index], row)
+    return results

@@ -1,0 +1,99 @@
+"""Add a model's predictions to a table."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from accelerate import PartialState
+from datasets import Dataset
+from tqdm.auto import tqdm
+from transformers import AutoModel, PreTrainedConfig
+
+from ..data import Columns, check_writable, find_columns, write
+from ..tasks import Decoder, Embedding, TokenClassification, encode, task_of
+from ..tasks.cells import as_literal
+from .batches import infer, length_limit
+from .runs import load_config, load_model, load_tokenizer, resolve_model
+from .tables import Data, check_pair, data_name, open_data, read_texts, rows_to_score
+
+ROWS = 1024  # read, sorted by length, and written at a time
+
+
+def columns_for(
+    config: PreTrainedConfig, table: Dataset, source: str, text: Sequence[str], pair: str | None
+) -> Columns:
+    """The given columns, or those that the model was trained on, or else the likeliest."""
+    trained = getattr(config, "columns", None)
+    if trained is None:
+        return find_columns(table, source, text=text, pair=pair, labelled=False)
+    present = {name.casefold() for name in table.column_names}
+    if not text and (len(trained["text"]) > 1 or trained["text"][0].casefold() in present):
+        text = trained["text"]
+    columns = find_columns(table, source, text=text, pair=pair or trained["pair"], labelled=False)
+    if columns.pair and not trained["pair"]:
+        raise ValueError("The model was trained on single texts, not pairs. Name one column with --text.")
+    return columns
+
+
+def unused_name(name: str, taken: Sequence[str]) -> str:
+    return unused_name(f"model_{name}", taken) if name in taken else name
+
+
+def predict(
+    model: str | Path,
+    data: Data,
+    out: str | Path,
+    *,
+    text: Sequence[str] = (),
+    pair: str | None = None,
+    encoding: str | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Write the rows of `data` to `out` with `prediction` and `score` added, or `embedding` for a bare encoder.
+
+    Returns the number of `rows`, how many of them were `without_text` or were `cut`, and the `added` columns' names.
+    """
+    out = Path(out).expanduser()
+    check_writable(out)
+    if out.exists() and not overwrite:
+        raise FileExistsError(f"{out} exists. Choose another --out, or pass --overwrite.")
+    table, config, tokenizer = rows_to_score(open_data(data, encoding)), load_config(model), load_tokenizer(model)
+    columns = columns_for(config, table, data_name(data), text, pair)
+
+    limit = length_limit(config, tokenizer)
+    decoder: Decoder
+    if task := task_of(config):
+        check_pair(type(task), columns)
+        decoder, network = task, load_model(task.auto_class, model)
+    else:
+        if columns.pair and not pair:
+            raise ValueError(f"{data_name(data)} has two texts a row. Name the one to embed with --text.")
+        embedding = Embedding.from_pretrained(resolve_model(model), config)
+        limit = limit and min(limit, embedding.limit or limit)
+        decoder, network = embedding, load_model(AutoModel, model)
+    network.to(PartialState().device)
+    words = isinstance(task, TokenClassification) and any(
+        isinstance(as_literal(cell), list) for cell in table[:ROWS][columns.text[0]]
+    )
+    added = [unused_name(name, table.column_names) for name in decoder.outputs]
+    counts = {"rows": len(table), "without_text": 0, "cut": 0}
+
+    def batches(progress: tqdm) -> Iterator[dict[str, list[Any]]]:
+        for batch in table.iter(ROWS):
+            texts = read_texts(batch, columns.text, words=words)
+            pairs = read_texts(batch, [columns.pair]) if columns.pair else None
+            rows = [row for row, text in enumerate(texts) if text and (pairs is None or pairs[row])]
+            examples = list(
+                encode(tokenizer, [texts[row] for row in rows], pairs and [pairs[row] for row in rows], limit)
+            )
+            outputs = dict(zip(rows, infer(network, decoder, examples, tokenizer.pad_token_id), strict=True))
+            for index, name in enumerate(added):
+                batch[name] = [outputs[row][index] if row in outputs else None for row in range(len(texts))]
+            counts["without_text"] += len(texts) - len(rows)
+            counts["cut"] += sum(example.cut for example in examples)
+            progress.update(len(texts))
+            yield batch
+
+    with tqdm(desc="Predicting", total=len(table), unit="row", delay=2) as progress:
+        write(out, batches(progress))
+    return counts | {"added": added}

@@ -1,0 +1,156 @@
+"""A user's table as the rows that a task trains on."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from datasets import ClassLabel, Dataset, DatasetDict
+
+from ..data import Columns, find_columns, hold_out, read
+from ..tasks import TASKS, Classification, QuestionAnswering, Task, TokenClassification, guess_task
+from ..tasks.cells import as_number, is_blank
+from ..tasks.token_classification import as_words
+from .runs import SEED, public_name
+
+Data = str | Path | DatasetDict | Dataset
+
+
+@dataclass
+class Prepared:
+    task: Task
+    splits: DatasetDict  # train, validation and test, with the columns text, label and perhaps pair
+    columns: Columns  # what the user calls those columns
+    skipped: dict[str, int]  # how many rows were left out, by reason
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for table in self.splits.values():
+            for batch in table.iter(1000):
+                digest.update(ascii(batch).encode())
+        return digest.hexdigest()
+
+
+def data_name(data: Data) -> str:
+    return public_name(data) if isinstance(data, str | Path) else "dataset"
+
+
+def open_data(data: Data, encoding: str | None = None) -> DatasetDict:
+    if isinstance(data, str | Path):
+        return read(data, encoding=encoding)
+    tables = {"train": data} if isinstance(data, Dataset) else data
+    return DatasetDict({str(name): table.with_format(None) for name, table in tables.items()})
+
+
+def rows_to_score(tables: DatasetDict) -> Dataset:
+    """The test split, or the nearest thing to it. A single file is read as `train`."""
+    return tables[next((name for name in ("test", "validation", "train") if name in tables), next(iter(tables)))]
+
+
+def read_texts(batch: Mapping[str, list[Any]], names: Sequence[str], *, words: bool = False) -> list[Any]:
+    """Each row's filled cells of these columns, joined: a string, or with `words` a list. Empty if there are none."""
+    rows = [
+        [cell for cell in cells if not is_blank(cell)] for cells in zip(*map(batch.__getitem__, names), strict=True)
+    ]
+    if words:
+        return [[word for cell in cells for word in as_words(cell)] for cells in rows]
+    return ["\n".join(" ".join(as_words(c)) if isinstance(c, list) else str(c) for c in cells) for cells in rows]
+
+
+def class_names(table: Dataset, column: str) -> list[str]:
+    feature = table.features[column]
+    feature = getattr(feature, "feature", feature)  # a list's items
+    return feature.names if isinstance(feature, ClassLabel) else []
+
+
+def read_labels(table: Dataset, column: str, split: str) -> list[Any]:
+    """The label cells with class numbers as names, and None for a row without a label."""
+    cells = table[column][:] if column in table.column_names else [None] * len(table)
+    if split != "train" and all(as_number(cell) == -1 for cell in cells):  # how the Hub hides a test split's labels
+        return [None] * len(table)
+    if column in table.column_names and (names := class_names(table, column)):
+        name = dict(enumerate(names)).get
+        cells = [list(map(name, cell)) if isinstance(cell, list) else name(cell) for cell in cells]
+    return [None if is_blank(cell) else cell for cell in cells]
+
+
+def prepare(
+    data: Data,
+    *,
+    task: str | None = None,
+    text: Sequence[str] = (),
+    pair: str | None = None,
+    label: str | None = None,
+    test: Data | None = None,
+    encoding: str | None = None,
+    max_rows: int | None = None,
+    seed: int = SEED,
+) -> Prepared:
+    """Read the data, find its columns and task, leave out rows without a text or a label, and complete the splits."""
+    if task is not None and task not in TASKS:
+        raise ValueError(f'There is no task "{task}". Choose one of: {", ".join(TASKS)}.')
+    source, tables = data_name(data), open_data(data, encoding)
+    if "train" not in tables:
+        raise ValueError(f"{source} has no train split. Its splits are: {', '.join(tables)}.")
+    found = find_columns(tables["train"], source, text=text, pair=pair, label=label)
+    if test is not None:
+        tables["test"] = rows_to_score(open_data(test, encoding))
+    columns = dict.fromkeys(tables, found)
+    if test is not None:
+        columns["test"] = find_columns(
+            tables["test"], data_name(test), text=found.text, pair=found.pair, label=found.label
+        )
+
+    cells = {split: read_labels(table, str(columns[split].label), split) for split, table in tables.items()}
+    filled = {split: [cell for cell in cells[split] if cell is not None] for split in tables}
+    if empty := [split for split in ("train", *(() if test is None else ("test",))) if not filled[split]]:
+        raise ValueError(f'The {empty[0]} rows have no labels in "{found.label}". Choose a column with --label.')
+    names = class_names(tables["train"], str(found.label))
+    sample = [cell for cell in tables["train"][:1000][found.text[0]] if not is_blank(cell)]
+    kind = TASKS[task] if task else guess_task(sample, filled["train"], names)
+    check_pair(kind, found)
+    chosen = kind.from_cells([cell for split in tables for cell in filled[split]], names)
+
+    splits, skipped = DatasetDict(), {"without a text": 0, "without a label": 0}
+    for split, table in tables.items():
+        if filled[split]:  # a split that is all unlabelled is no fault to report
+            splits[split] = labelled_rows(table, columns[split], cells[split], chosen, skipped, split)
+    classes = kind is Classification
+    standard = Columns(("text",), "pair" if found.pair else None, "label")
+    splits = hold_out(splits, standard, stratify=classes, seed=seed, max_rows=max_rows)
+    if classes and set(splits["train"]["label"][:]).isdisjoint(splits["test"]["label"][:]):
+        raise ValueError("The training and test rows have no class in common. Give both the same labels.")
+    return Prepared(chosen, splits, found, skipped)
+
+
+def check_pair(task: type[Task], columns: Columns) -> None:
+    if task is QuestionAnswering and columns.pair is None:
+        raise ValueError(
+            "Question answering needs two columns. Name the question with --text and the context with --pair."
+        )
+    if task is TokenClassification and columns.pair is not None:
+        raise ValueError("Token classification reads one text. Name it with --text, and leave out --pair.")
+
+
+def labelled_rows(
+    table: Dataset, columns: Columns, cells: list[Any], task: Task, skipped: dict[str, int], split: str
+) -> Dataset:
+    """The rows that have their texts and a label. The others are counted in `skipped`."""
+    batch = table.select_columns([*columns.text, *([columns.pair] if columns.pair else [])])[:]
+    texts = read_texts(batch, columns.text, words=isinstance(task, TokenClassification))
+    pairs = read_texts(batch, [columns.pair]) if columns.pair else [None] * len(table)
+    rows = []
+    for number, (text, pair, cell) in enumerate(zip(texts, pairs, cells, strict=True), start=1):
+        if not text or pair == "":
+            skipped["without a text"] += 1
+            continue
+        try:
+            label = None if cell is None else task.read_label(cell, text, pair)
+        except ValueError as error:
+            raise ValueError(f"Row {number} of the {split} data cannot be read: {error}.") from error
+        if label is None:
+            skipped["without a label"] += 1
+        else:
+            rows.append({"text": text, "label": label} | ({"pair": pair} if columns.pair else {}))
+    return Dataset.from_list(rows)
