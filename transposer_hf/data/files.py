@@ -22,6 +22,7 @@ COMPRESSED = {".gz", ".bz2", ".zst"}
 EXCEL = {".xlsx", ".xlsm"}
 JSON = {".json", ".jsonl", ".ndjson"}
 TABLES = {".csv", ".tsv", ".parquet", *EXCEL, *JSON}
+UNREAD = {".xls", ".ods", ".numbers", ".doc", ".docx", ".pdf", ".zip", ".tar", ".xz"}
 WHITESPACE = re.compile(r"\s*")
 
 
@@ -36,11 +37,13 @@ def read_file(path: Path, encoding: str | None) -> pa.Table:
         table = _read_parquet(path)
     elif suffix in EXCEL:
         table = pa.table(to_columns(_read_sheet(path), str(path)))
+    elif suffix in UNREAD:
+        raise ValueError(f"{path} is a {suffix} file. Save its table as CSV, .xlsx, JSON Lines or Parquet.")
     elif suffix in JSON:
         table = _read_json(read_text(path, encoding), str(path))
     else:
         text = read_text(path, encoding)
-        lines = [line for line in re.split(r"\r\n?|\n", text) if line.strip()] if suffix == ".txt" else []
+        lines = [line for line in text.split("\n") if line.strip()] if suffix == ".txt" else []
         if lines and not holds_table(lines):
             table = pa.table({"text": lines})
         else:
@@ -64,12 +67,12 @@ def read_text(path: Path, encoding: str | None) -> str:
         )
     except (LookupError, UnicodeError) as error:
         raise ValueError(f"Could not read {path} as {encoding} ({error}). Name its encoding with --encoding.") from None
-    if text is None or "\0" in text[:1000]:
+    if text is None or text.count("\0", 0, 1000) > 3:
         raise ValueError(
             f"{path} is not text in a known encoding. "
             "Save it as CSV, .xlsx, JSON Lines or Parquet, or name its encoding with --encoding."
         )
-    return text.removeprefix("\ufeff")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _read_parquet(path: Path) -> pa.Table:
@@ -118,9 +121,11 @@ def _read_json(text: str, source: str) -> pa.Table:
         try:
             record, end = decoder.raw_decode(text, gap.end())
         except json.JSONDecodeError as error:
-            raise ValueError(f"Line {error.lineno} of {source} is not JSON ({error.msg}). Correct that line.") from None
+            raise ValueError(
+                f"Line {error.lineno} of {source} is not JSON ({error.msg}, at character {error.colno}). Correct it."
+            ) from None
         records.append(record)
-    if len(records) == 1 and format_of(Path(source)) == ".json":
+    if len(records) == 1 and (isinstance(records[0], list) or format_of(Path(source)) == ".json"):
         records = _unwrap(records[0], source)
 
     records = [{"text": record} if isinstance(record, str) else record for record in records]

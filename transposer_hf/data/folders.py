@@ -67,7 +67,7 @@ def _read_documents(folder: Path, files: list[Path], encoding: str | None) -> di
         if has_splits and not parents:
             continue
         split = SPLITS[parents.pop(0).lower()] if has_splits else "train"
-        text = read_text(folder / file, encoding).replace("\r\n", "\n").removesuffix("\n")
+        text = read_text(folder / file, encoding).removesuffix("\n")
         rows[split].append({"file": file.as_posix(), "text": text, "label": parents[0] if parents else None})
     splits = {}
     for split, members in rows.items():

@@ -6,18 +6,19 @@ from collections.abc import Sequence
 
 from .names import USUAL, plain, words
 
-Row = Sequence[str]
+Row = list[str]
 
 TOP = 10  # a header is among this many filled rows
+SAMPLE_ROWS = 10_000  # enough for a class to come again
 NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
 
 
 def filled(row: Row) -> int:
-    return sum(bool(cell.strip()) for cell in row)
+    return sum(map(bool, map(str.strip, row)))
 
 
 def is_usual(cell: str) -> bool:
-    return plain(cell) in USUAL and not cell.rstrip().endswith((".", "!", "?", ":"))
+    return bool(re.fullmatch(r"[\w\s-]{2,40}", cell)) and plain(cell) in USUAL
 
 
 def to_columns(grid: Sequence[Row], source: str) -> dict[str, list[str]]:
@@ -25,15 +26,16 @@ def to_columns(grid: Sequence[Row], source: str) -> dict[str, list[str]]:
     rows = [row for row in grid if filled(row)]
     if not rows:
         return {}
-    position = _find_header(rows)
+    position = _find_header(rows[:SAMPLE_ROWS])
     if position is None:
         header: Row = [""] * max(Counter(map(len, rows)).most_common(1)[0][0], len(rows[0]))
     else:
         header = rows[position]
-        rows = [row for row in rows[position + 1 :] if row != header]  # joined exports repeat their header
+        # Joined exports repeat their header, but in one column a text can equal the name.
+        rows = [row for row in rows[position + 1 :] if row != header or filled(row) == 1]
 
     for row in rows:
-        if filled(row[len(header) :]):
+        if len(row) > len(header) and filled(row[len(header) :]):
             raise ValueError(
                 f"Row {grid.index(row) + 1} of {source} has {len(row)} cells, but the table has {len(header)} columns. "
                 "Put double quotes around text that holds the separator, or name the extra column."

@@ -7,7 +7,7 @@ from pathlib import Path
 from datasets import Dataset, DatasetDict, load_dataset
 from datasets.exceptions import DatasetsError
 
-from .files import TABLES, format_of, read_file
+from .files import TABLES, UNREAD, format_of, read_file
 from .folders import read_folder
 from .names import plain, split_of
 
@@ -28,7 +28,7 @@ def read(source: str | Path, *, encoding: str | None = None) -> DatasetDict:
         splits = read_folder(path, encoding)
     elif path.exists():
         splits = {"train": Dataset(read_file(path, encoding))}
-    elif hub_id and format_of(path) not in {*TABLES, ".txt", ".xls"} and not Path(hub_id["owner"]).is_dir():
+    elif hub_id and format_of(path) not in {*TABLES, *UNREAD, ".txt"} and not Path(hub_id["owner"]).is_dir():
         splits = _read_hub(hub_id["repo"], hub_id["config"])
     else:
         nearby = difflib.get_close_matches(path.name, [other.name for other in path.parent.glob("*")], n=1, cutoff=0.7)

@@ -1,0 +1,204 @@
+import bz2
+import csv
+import gzip
+import io
+import json
+import os
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from transposer_hf.data import read
+
+HEADER = ["text", "label"]
+ROWS = [
+    ["Café was “fine”, not great; so-so", "neutral"],
+    ['She said "never again"\nand left', "bad"],
+    ["NA", "neutral"],
+    ["null", "bad"],
+    ["007", "good"],
+    [" spaces stay ", "good"],
+]
+RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+
+
+def delimited(rows, **dialect):
+    file = io.StringIO()
+    csv.writer(file, **{"lineterminator": "\n", **dialect}).writerows(rows)
+    return file.getvalue()
+
+
+CLEAN = delimited([HEADER, *ROWS])
+JSON_LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, name="reviews.csv", **options):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        splits = read(tmp_path / name, **options)
+        assert list(splits) == ["train"]
+        return splits["train"].to_list()
+
+    return load
+
+
+SAME_TABLE = {
+    "clean.csv": CLEAN,
+    "semicolons.csv": delimited([HEADER, *ROWS], delimiter=";"),
+    "tabs.csv": delimited([HEADER, *ROWS], delimiter="\t"),
+    "commas.tsv": CLEAN,
+    "pipes.dat": delimited([HEADER, *ROWS], delimiter="|"),
+    "unicode-text.txt": delimited([HEADER, *ROWS], delimiter="\t").encode("utf-16"),
+    "quoted.csv": delimited([HEADER, *ROWS], quoting=csv.QUOTE_ALL),
+    "backslashes.csv": delimited([HEADER, *ROWS], quoting=csv.QUOTE_ALL, doublequote=False, escapechar="\\"),
+    "mark.csv": CLEAN.encode("utf-8-sig"),
+    "windows.csv": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "mac.csv": CLEAN.replace("\n", "\r"),
+    "empty-rows.csv": delimited([[], HEADER, ["", ""], *ROWS, [], [" "]]),
+    "empty-columns.csv": delimited([["", row[0], "", row[1], ""] for row in [HEADER, *ROWS]]),
+    "title.csv": "Reviews, spring\nExported today\n\n" + CLEAN,
+    "usual-title.csv": "Feedback,\n,\n" + CLEAN,
+    "separator-line.csv": "sep=;\n" + delimited([HEADER, *ROWS], delimiter=";"),
+    "joined.csv": delimited([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
+    "packed.csv.gz": gzip.compress(CLEAN.encode()),
+    "packed.jsonl.bz2": bz2.compress(JSON_LINES.encode()),
+    "lines.jsonl": JSON_LINES,
+    "lines.json": JSON_LINES,
+    "array.jsonl": json.dumps(RECORDS),
+    "array.JSON": json.dumps(RECORDS, indent=2).encode("utf-16"),
+    "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
+    "columns.json": json.dumps({name: [record[name] for record in RECORDS] for name in HEADER}),
+    "frame.json": json.dumps({name: dict(enumerate(record[name] for record in RECORDS)) for name in HEADER}),
+    "odd [name]*.csv": CLEAN,
+}
+
+
+@pytest.mark.parametrize("name", SAME_TABLE)
+def test_every_way_to_save_a_table_gives_the_same_rows(load, name):
+    assert load(SAME_TABLE[name], name) == RECORDS
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("header", [None, ["What did you think of the visit?", "Urteil"], ["TEXT", "good"], ["0", "1"]])
+def test_any_header_or_none(load, header, delimiter):
+    rows = load(delimited([header or [], *ROWS], delimiter=delimiter))
+    assert rows == [dict(zip(header or ["column_1", "column_2"], row, strict=True)) for row in ROWS]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (",text\n0,hi\n1,ho\n", {"column_1": ["0", "1"], "text": ["hi", "ho"]}),
+        ("text,text\na,b\n", {"text": ["a"], "text_2": ["b"]}),
+        ("text,label\nhi\nho,\n", {"text": ["hi", "ho"], "label": ["", ""]}),
+        ('id, text\n1, "a, b"\n', {"id": ["1"], "text": ["a, b"]}),
+        ("good film;4,5\nbad film;1,5\n", {"column_1": ["good film", "bad film"], "column_2": ["4,5", "1,5"]}),
+        ("Why?,question\nGo.,order\nHow?,question\n", {"column_1": ["Why?", "Go.", "How?"]}),
+        ('text\tlabel\n"Yes," he said\ta\n"no\tb\n', {"text": ['"Yes," he said', '"no'], "label": ["a", "b"]}),
+        (
+            "text\nYes, please\nNo, thanks\nWell, no\ntext\n",
+            {"text": ["Yes, please", "No, thanks", "Well, no", "text"]},
+        ),
+        (
+            "It was long, dull, loud.\nFine.\nOdd, but fun.\n",
+            {"column_1": ["It was long, dull, loud.", "Fine.", "Odd, but fun."]},
+        ),
+    ],
+)
+def test_awkward_tables(load, content, expected):
+    rows = load(content)
+    assert {name: [row[name] for row in rows] for name in expected} == expected
+
+
+@pytest.mark.parametrize("delimiter", ";\t")
+def test_long_cells_full_of_commas_and_line_breaks(load, delimiter):
+    rows = [[f'{number}, she said, "again"\n' * 10_000, label] for number, label in enumerate("aab")]
+    assert [list(row.values()) for row in load(delimited(rows, delimiter=delimiter))] == rows
+
+
+CELLS = st.text(st.sampled_from("ab é7,;|\t\n\"'\\"), max_size=12)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(
+    rows=st.lists(st.tuples(CELLS, CELLS.filter(str.strip)), min_size=1, max_size=6),
+    delimiter=st.sampled_from(",;\t|"),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+)
+def test_cells_come_back_as_typed(tmp_path_factory, rows, delimiter, encoding):
+    path = tmp_path_factory.getbasetemp() / "typed.csv"
+    path.write_bytes(delimited([HEADER, *rows], delimiter=delimiter).encode(encoding))
+    assert [tuple(row.values()) for row in read(path)["train"]] == rows
+
+
+def test_plain_text_is_a_row_a_line(load):
+    assert load('One, two\r\n\r\n"Three, four\n', "notes.txt") == [{"text": "One, two"}, {"text": '"Three, four'}]
+
+
+def test_named_encoding(load):
+    assert load("text\nŁódź\n".encode("cp1250"), encoding="cp1250") == [{"text": "Łódź"}]
+    for encoding in ("utf-8", "no-such"):
+        with pytest.raises(ValueError, match=f"as {encoding}.*--encoding"):
+            load("text\nŁódź\n".encode("cp1250"), encoding=encoding)
+
+
+def test_json_keeps_types_unless_a_column_mixes_them(load):
+    records = [{"text": 7, "label": ["a"], "n": 1}, {"text": "cut \ud83d", "label": [], "late": True}]
+    assert load(json.dumps(records), "rows.json") == [
+        {"text": "7", "label": ["a"], "n": 1, "late": None},
+        {"text": "cut ?", "label": [], "n": None, "late": True},
+    ]
+
+
+def test_parquet(tmp_path):
+    pq.write_table(pa.Table.from_pylist(RECORDS), tmp_path / "rows.parquet")
+    assert read(tmp_path / "rows.parquet")["train"].to_list() == RECORDS
+
+
+def test_excel_reads_as_its_csv_export_would(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on this file"])
+    sheet = book.create_sheet()
+    for row in [["Reviews"], [], HEADER, *ROWS, [12, True], [0.5, None]]:
+        sheet.append([None, *row])
+    book.save(tmp_path / "rows.xlsx")
+    numbers = [{"text": "12", "label": "TRUE"}, {"text": "0.5", "label": ""}]
+    assert read(tmp_path / "rows.xlsx")["train"].to_list() == RECORDS + numbers
+
+
+def test_an_edited_file_is_read_anew(tmp_path):
+    for text in ("old", "new"):
+        (tmp_path / "train.csv").write_text(f"text\n{text}\n")
+        os.utime(tmp_path / "train.csv", (0, 0))
+        for source in (tmp_path, tmp_path / "train.csv"):
+            assert read(source)["train"].map(dict).to_list() == [{"text": text}]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "", "no rows"),
+        ("a.csv", "text,label\n", "no rows"),
+        ("a.csv", 'text,label\nfine,a\n"stray,b\nmore,a\n', "Line 3 .* quote"),
+        ("a.csv", "text,label\nfine,a\nyes, and no,b\n", "Row 3 .* 3 cells.* 2 columns"),
+        ("a.csv", CLEAN.encode("utf-16-le"), "--encoding"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-20], "complete"),
+        ("a.jsonl", '{"text": "a"}\n{"text": }\n', "Line 2 .* not JSON"),
+        ("a.json", "[1, 2]", "Row 1 .* object"),
+        ("a.json", "{}", "no rows"),
+        ("a.json", json.dumps({"train": RECORDS, "test": RECORDS}), "several tables: train, test"),
+        ("a.parquet", CLEAN, "not a Parquet file"),
+        ("a.xlsx", CLEAN, "not an Excel workbook"),
+        ("a.xls", CLEAN, "Save its table as CSV"),
+    ],
+)
+def test_a_bad_file_gives_one_line_that_names_it(load, name, content, message):
+    with pytest.raises((ValueError, OSError), match=message) as error:
+        load(content, name)
+    assert name in str(error.value)
+    assert "\n" not in str(error.value)

@@ -1,0 +1,106 @@
+import pytest
+from datasets import ClassLabel, Dataset, DatasetDict
+from datasets.exceptions import DatasetNotFoundError
+
+from transposer_hf.data import read, sources
+
+
+@pytest.fixture
+def folder(tmp_path):
+    def folder(files):
+        for name, content in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(content)
+        return tmp_path
+
+    return folder
+
+
+def texts(splits):
+    return {name: list(table["text"]) for name, table in splits.items()}
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (
+            {"train.csv": "text\na", "dev.jsonl": '{"Text": "b"}', "my_test.tsv": "TEXT\nc", "sample.csv": "id\n1"},
+            {"train": ["a"], "validation": ["b"], "test": ["c"]},
+        ),
+        ({"data/train-0-of-2.csv": "text\na", "data/train-1-of-2.csv": "text\nb"}, {"train": ["a", "b"]}),
+        ({"train/0.csv": "text\na", "test/0.csv": "text\nb"}, {"train": ["a"], "test": ["b"]}),
+        ({"latest.csv": "text\na", "README.md": "Notes", ".hidden.csv": "text\nb"}, {"train": ["a"]}),
+        ({"train.txt": "a\nb", "test.txt": "c"}, {"train": ["a", "b"], "test": ["c"]}),
+        ({"one.txt": "a\nb\n", "two.txt": "c"}, {"train": ["a\nb", "c"]}),
+        ({"train/spam/1.txt": "a", "test/spam/1.txt": "b"}, {"train": ["a"], "test": ["b"]}),
+    ],
+)
+def test_folders(folder, files, expected):
+    assert texts(read(folder(files))) == expected
+
+
+def test_subfolders_label_text_files(folder):
+    splits = read(folder({"payroll/1.txt": "a", "training/1.txt": "b", "payroll/.DS_Store": "x"}))
+    assert splits["train"].to_list() == [
+        {"file": "payroll/1.txt", "text": "a", "label": "payroll"},
+        {"file": "training/1.txt", "text": "b", "label": "training"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"photo.png": ""}, "holds no data"),
+        ({"a.csv": "text\na", "b.csv": "body\nb"}, r"not parts of one table \(a.csv, b.csv\)"),
+        ({"rte/train.csv": "text\na", "wnli/train.csv": "text\nb"}, "not parts of one table"),
+    ],
+)
+def test_unclear_folders_are_refused(folder, files, message):
+    with pytest.raises((ValueError, FileNotFoundError), match=message):
+        read(folder(files))
+
+
+def test_saved_data_sets_keep_their_class_names(tmp_path):
+    table = Dataset.from_dict({"text": ["a"], "label": [1]}).cast_column("label", ClassLabel(names=["no", "yes"]))
+    DatasetDict(train=table, dev=table).save_to_disk(tmp_path / "both")
+    table.save_to_disk(tmp_path / "one")
+    table.to_parquet(tmp_path / "table.parquet")
+    assert list(read(tmp_path / "both")) == ["train", "validation"]
+    for name in ("both", "one", "table.parquet"):
+        assert read(tmp_path / name)["train"].features["label"].names == ["no", "yes"]
+
+
+def test_a_hub_id_names_its_config(monkeypatch):
+    def load_dataset(repo, config):
+        assert (repo, config) == ("nyu-mll/glue", "mnli")
+        names = ("unsupervised", "validation_matched", "validation_mismatched", "train")
+        return {name: Dataset.from_dict({"text": [name]}) for name in names}
+
+    monkeypatch.setattr(sources, "load_dataset", load_dataset)
+    assert texts(read("nyu-mll/glue:mnli")) == {"train": ["train"], "validation": ["validation_matched"]}
+
+
+@pytest.mark.parametrize(
+    ("error", "kind", "message"),
+    [
+        (DatasetNotFoundError("It doesn't exist."), FileNotFoundError, "not a file or folder here.*doesn't exist"),
+        (ConnectionError("Couldn't reach it"), OSError, "Couldn't reach it. Check the name and the connection"),
+        (ValueError("Config name is missing.\nPick: ['a']\nExample of usage:\n"), ValueError, "'a'.*me/set:CONFIG"),
+    ],
+)
+def test_hub_errors_are_one_line(monkeypatch, error, kind, message):
+    def load_dataset(repo, config):
+        raise error
+
+    monkeypatch.setattr(sources, "load_dataset", load_dataset)
+    with pytest.raises(kind, match=message):
+        read("me/set")
+
+
+@pytest.mark.parametrize("name", ["revews.csv", "revews", "nowhere/reviews.csv", "data/revews", "./a/b", "a/b/c"])
+def test_a_mistyped_name_never_goes_to_the_hub(folder, monkeypatch, name):
+    monkeypatch.chdir(folder({"reviews.csv": "", "data/reviews.csv": ""}))
+    monkeypatch.delattr(sources, "load_dataset")
+    advice = "Did you mean .*reviews.csv" if "revews" in name else "Name a file"
+    with pytest.raises(FileNotFoundError, match=f"{name} does not exist. {advice}"):
+        read(name)
