@@ -1,0 +1,76 @@
+"""The embeddings and the layer around a mixer. Both work on packed tokens, and their norms are BERT's."""
+
+import torch
+from torch import Tensor, nn
+from transformers.activations import ACT2FN
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from .configuration_transposer import TransposerConfig
+from .layout_transposer import Layout
+from .mixers_transposer import MIXER_CLASSES
+
+
+def layer_norm(config: TransposerConfig, wanted: bool = True) -> nn.Module:
+    return nn.LayerNorm(config.hidden_size, config.layer_norm_eps) if wanted else nn.Identity()
+
+
+def sinusoids(places: Tensor, size: int, base: float) -> Tensor:
+    """Sines at even features and cosines at odd ones: [N] -> [N, size], in float32."""
+    angles = places[:, None] * base ** (-torch.arange(0, size, 2, device=places.device) / size)
+    return torch.stack([angles.sin(), angles.cos()], 2).flatten(1)[:, :size]
+
+
+class TransposerEmbeddings(nn.Module):
+    def __init__(self, config: TransposerConfig) -> None:
+        super().__init__()
+        size, self.kind, self.base = config.hidden_size, config.positions, config.position_base
+        self.words = nn.Embedding(config.vocab_size, size, config.pad_token_id)
+        self.types = nn.Embedding(config.type_vocab_size, size) if config.type_vocab_size else None
+        # Without positions, two rows tell a text's first token from the others.
+        rows = {"none": 2, "learned": config.num_positions}.get(self.kind)
+        self.positions = nn.Embedding(rows, size) if rows else None
+        self.norm = layer_norm(config, config.embedding_norm)
+        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+
+    def forward(self, words: Tensor, types: Tensor | None, places: Tensor | None, layout: Layout) -> Tensor:
+        """`words` are padded ids or embeddings; `types` and `places` are [B, L] or [1, L]."""
+
+        def pack(ids: Tensor) -> Tensor:
+            return layout.pack(ids.expand(layout.batch, -1))
+
+        x = self.words(layout.pack(words)) if words.ndim == 2 else layout.pack(words)
+        if self.types is not None:
+            x = x + self.types(torch.zeros_like(layout.place) if types is None else pack(types))
+        if places is not None and self.kind == "none":
+            raise ValueError('`position_ids` were given, but this model has `positions="none"`. Leave them out.')
+        places = layout.place if places is None else pack(places)
+        if self.positions is None:
+            x = x + sinusoids(places, x.shape[1], self.base).to(x.dtype)
+        elif self.kind == "none":
+            x = x + self.positions(places.clamp(max=1))
+        elif layout.traced or layout.longest <= self.positions.num_embeddings:
+            x = x + self.positions(places)
+        else:
+            raise ValueError(
+                f"A text has {layout.longest} tokens, but the learned table has `num_positions`="
+                f'{self.positions.num_embeddings}. Shorten it, or use a model with `positions` "none" or "sinusoidal".'
+            )
+        return self.dropout(self.norm(x))
+
+
+class TransposerLayer(GradientCheckpointingLayer):
+    """Mixes across tokens, then across features."""
+
+    def __init__(self, config: TransposerConfig, mixer: str) -> None:
+        super().__init__()
+        self.mixer = MIXER_CLASSES[mixer](config)
+        self.mixer_norm = layer_norm(config)
+        self.up = nn.Linear(config.hidden_size, config.intermediate_size)
+        self.activation = ACT2FN[config.hidden_act]
+        self.down = nn.Linear(config.intermediate_size, config.hidden_size)
+        self.norm = layer_norm(config)
+        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        x = self.mixer_norm(x + self.dropout(self.mixer(x, layout)))
+        return self.norm(x + self.dropout(self.down(self.activation(self.up(x)))))
