@@ -13,7 +13,15 @@ from .tables import Rows, duration, escape, markdown_table, parameters, text_tab
 
 Results = Mapping[str, Any]
 
-TITLES = {"f1": "F1", "macro_f1": "macro F1", "micro_f1": "micro F1", "exact_match": "exact match", "rmse": "RMSE"}
+TITLES = {
+    "f1": "F1",
+    "macro_f1": "macro F1",
+    "micro_f1": "micro F1",
+    "exact_match": "exact match",
+    "rmse": "RMSE",
+    "pearson": "Pearson",
+    "spearman": "Spearman",
+}
 MOST_LABELS = 100  # that a card lists
 
 

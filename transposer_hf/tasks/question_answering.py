@@ -4,6 +4,7 @@ import re
 import string
 from collections import Counter
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -71,9 +72,8 @@ class QuestionAnswering(Task):
             item if isinstance(item, list) else [item] for item in (record.get("text"), record.get("answer_start"))
         )
         found = []
-        for index, answer in enumerate(answers):
-            if not is_blank(answer) and (answer := spelling(answer)) in pair:
-                start = starts[index] if index < len(starts) else None
+        for item, start in zip_longest(answers, starts):
+            if not is_blank(item) and (answer := spelling(item)) in pair:
                 stated = isinstance(start, int) and start >= 0 and pair.startswith(answer, start)
                 found.append((answer, start if stated else pair.index(answer)))
         return {"text": [answer for answer, _ in found], "answer_start": [at for _, at in found]} if found else None

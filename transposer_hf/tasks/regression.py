@@ -17,15 +17,15 @@ from .examples import Example
 
 
 class Correlation(Metric):
-    """Spearman's and Pearson's correlations (0 where a side is constant), and the root mean squared error."""
+    """Pearson's and Spearman's correlations (0 where a side is constant), and the root mean squared error."""
 
     columns: ClassVar = {"predictions": Value("float64"), "references": Value("float64")}
 
     def _compute(self, predictions: list[float], references: list[float]) -> dict[str, float]:
         varies = np.ptp(predictions) > 0 and np.ptp(references) > 0
         return {
-            "spearman": spearmanr(predictions, references).statistic if varies else 0,
             "pearson": pearsonr(predictions, references).statistic if varies else 0,
+            "spearman": spearmanr(predictions, references).statistic if varies else 0,
             "rmse": root_mean_squared_error(references, predictions),
         }
 
@@ -39,7 +39,7 @@ class Regression(Task):
 
     name = "regression"
     metric = Correlation
-    main_metric = "spearman"
+    main_metric = "pearson"
     problem_type = "regression"
     outputs = ("prediction",)
 

@@ -20,6 +20,7 @@ from . import hub, tfidf
 from .batches import length_limit
 from .fit import HEAD_BOOST, fit
 from .runs import (
+    COMPLETE,
     SEED,
     Run,
     load_config,
@@ -99,7 +100,7 @@ def load_for_task(
         has_head = any(name.endswith("ForSequenceClassification") for name in shape.architectures or [])
         if task.problem_type is not None:
             options["pooling"] = pooling or (shape.pooling if has_head else HEAD_POOLING)
-        options["mixers"] = shape.mixers[:layers]
+        options["mixers"] = shape.layer_mixers[:layers]
         tokenizer.model_max_length = VERY_LARGE_INTEGER  # or a borrowed tokenizer would bring its model's limit
     elif pooling is not None:
         raise ValueError(f"Only a Transposer's pooling can be chosen, and the model is a {shape.model_type}.")
@@ -223,7 +224,7 @@ def finetune(
     for role in list(models):
         network, tokenizer = models.pop(role)  # so that the first is freed before the second trains
         stage = run.stage(role)
-        if not (stage / "result.json").exists():
+        if not (stage / COMPLETE).exists():
             args.output_dir = str(stage)
             limit = length_limit(network.config, tokenizer)
             result = fit(network, tokenizer, job, splits, args, limit=limit, head_boost=head_boost, title=names[role])
@@ -233,9 +234,9 @@ def finetune(
                     network.config.update({"columns": results["columns"]})  # for `predict`
                     network.save_pretrained(stage / "saved")
                     tokenizer.save_pretrained(stage / "saved")
-                write_json(stage / "result.json", {"name": names[role], "type": network.config.model_type} | result)
+                write_json(stage / COMPLETE, {"name": names[role], "type": network.config.model_type} | result)
         run.processes.wait_for_everyone()
-        results["models"][role] = json.loads((stage / "result.json").read_text(encoding="utf-8"))
+        results["models"][role] = json.loads((stage / COMPLETE).read_text(encoding="utf-8"))
     run.processes.wait_for_everyone()
 
     if run.is_main:

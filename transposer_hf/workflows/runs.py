@@ -34,7 +34,7 @@ SEED = 0
 SAVE_SECONDS = 60.0
 UNFINISHED = ".unfinished"  # inside the output folder: all that a run writes before its end
 WRITTEN = ".written.json"  # the files of the finished run, which are the only ones that `overwrite` may delete
-COMPLETE = "complete.json"  # written last into a checkpoint
+COMPLETE = "complete.json"  # written last into a checkpoint, or into a stage that has ended
 MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "results.json", "README.md")
 
 
@@ -75,7 +75,7 @@ def has_bf16() -> bool:
 
 def training_arguments(output_dir: str | Path, **overrides: Any) -> TrainingArguments:
     """The defaults of every command. `ResumableTrainer` does the saving and shows the progress."""
-    defaults = {
+    defaults: dict[str, Any] = {
         "seed": SEED,
         "optim": "adamw_torch_fused",
         "bf16": has_bf16(),
@@ -104,10 +104,10 @@ class Run:
         self.work = self.out / UNFINISHED / digest[:16]
 
         resumes = self.work.exists()
-        if not resumes and not overwrite:
+        if not overwrite:
             if found := [name for name in MODEL_FILES if (self.out / name).exists()]:
                 raise FileExistsError(f"{out} already holds {found[0]}. Choose another --out, or pass --overwrite.")
-            if any(self.work.parent.rglob(COMPLETE)):
+            if not resumes and any(self.work.parent.rglob(COMPLETE)):
                 raise FileExistsError(
                     f"{out} holds an unfinished run of another command. Repeat that command to resume it, "
                     "choose another --out, or pass --overwrite."

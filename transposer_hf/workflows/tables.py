@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from datasets import ClassLabel, Dataset, DatasetDict
 
@@ -14,7 +14,7 @@ from ..tasks.cells import as_number, is_blank
 from ..tasks.token_classification import as_words
 from .runs import SEED, public_name
 
-Data = str | Path | DatasetDict | Dataset
+Data: TypeAlias = str | Path | DatasetDict | Dataset
 
 
 @dataclass
@@ -66,10 +66,12 @@ def class_names(table: Dataset, column: str) -> list[str]:
 
 def read_labels(table: Dataset, column: str, split: str) -> list[Any]:
     """The label cells with class numbers as names, and None for a row without a label."""
-    cells = table[column][:] if column in table.column_names else [None] * len(table)
+    if column not in table.column_names:
+        return [None] * len(table)
+    cells = table[column][:]
     if split != "train" and all(as_number(cell) == -1 for cell in cells):  # how the Hub hides a test split's labels
         return [None] * len(table)
-    if column in table.column_names and (names := class_names(table, column)):
+    if names := class_names(table, column):
         name = dict(enumerate(names)).get
         cells = [list(map(name, cell)) if isinstance(cell, list) else name(cell) for cell in cells]
     return [None if is_blank(cell) else cell for cell in cells]

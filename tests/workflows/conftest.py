@@ -1,0 +1,71 @@
+"""Tiny models, and tables that they can learn in a few steps."""
+
+import random
+
+import pytest
+import torch
+from datasets import Dataset
+from transformers import AutoConfig, AutoModel, BertTokenizer
+
+FILLER = [f"w{index}" for index in range(12)]
+CUES = ["good", "bad", "paris", "ada", "where"]
+
+
+@pytest.fixture(scope="session")
+def word_tokenizer():
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *CUES, *FILLER]
+    return BertTokenizer(vocab={token: index for index, token in enumerate(tokens)})
+
+
+def save_encoder(folder, tokenizer, model_type, **shape):
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(model_type, vocab_size=len(tokenizer), hidden_size=32, intermediate_size=32, **shape)
+    AutoModel.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def bert_folder(tmp_path_factory, word_tokenizer):
+    folder = tmp_path_factory.mktemp("models") / "small-bert"
+    shape = {"num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 24}
+    return save_encoder(folder, word_tokenizer, "bert", **shape)
+
+
+@pytest.fixture(scope="session")
+def transposer_folder(tmp_path_factory, word_tokenizer):
+    folder = tmp_path_factory.mktemp("models") / "small-transposer"
+    return save_encoder(folder, word_tokenizer, "transposer", num_hidden_layers=2, num_heads=2, num_slots=4)
+
+
+@pytest.fixture(scope="session")
+def make_table():
+    """Rows of filler with a cue word or two, which decide the label."""
+
+    def make(kind="classification", rows=160):
+        generator, table = random.Random(0), []
+        for index in range(rows):
+            mood, name = CUES[index % 2], CUES[2 + index // 2 % 2]
+            words = [*generator.choices(FILLER, k=generator.randint(3, 9)), mood, name]
+            generator.shuffle(words)
+            text = " ".join(words)
+            tags = [{"paris": "B-LOC", "ada": "B-PER"}.get(word, "O") for word in words]
+            answers = {"text": [name], "answer_start": [text.index(name)]}
+            table.append(
+                {
+                    "classification": {"text": text, "label": mood},
+                    "pairs": {"premise": generator.choice(FILLER), "hypothesis": text, "label": mood},
+                    "regression": {"text": text, "label": 1000.5 + 50 * (index % 4)},
+                    "multi-label": {"text": text, "label": [mood, name]},
+                    "token-classification": {"tokens": words, "ner_tags": tags},
+                    "question-answering": {"question": "where", "context": text, "answers": answers},
+                }[kind]
+            )
+        return Dataset.from_list(table)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def quick():
+    return {"epochs": 10, "learning_rate": 5e-3, "batch_size": 16}

@@ -1,0 +1,63 @@
+import inspect
+import sys
+
+import pytest
+
+from transposer_hf import cli
+from transposer_hf.tasks import TASKS
+from transposer_hf.workflows.finetune import finetune
+from transposer_hf.workflows.predict import predict
+
+
+@pytest.fixture(autouse=True)
+def leave_the_libraries_settings_alone(monkeypatch):
+    monkeypatch.setattr(cli, "quieten_libraries", lambda: None)
+    monkeypatch.delenv("TRANSFORMERS_VERBOSITY", raising=False)
+
+
+def test_finetune_then_predict(tmp_path, monkeypatch, capsys, make_table, bert_folder):
+    monkeypatch.chdir(tmp_path)
+    make_table().to_csv("moods.csv")
+    models = ["--model", str(bert_folder), "--baseline", str(bert_folder)]
+    assert cli.main(["finetune", "moods.csv", "--out", "model", "--epochs", "1", *models]) == 0
+    assert cli.main(["predict", "model", "moods.csv", "--out", "rows.jsonl"]) == 0
+    printed = capsys.readouterr().out
+    for expected in ("accuracy", "small-bert (baseline)", "TF-IDF", "16 test rows", "Wrote 160 rows"):
+        assert expected in printed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("finetune missing.csv --out out", "missing.csv"),
+        ("finetune moods.csv --out out --label stars", 'no column "stars"'),
+        ("finetune moods.csv --out out --model ./missing", "no folder ./missing"),
+        ("finetune moods.csv --out out --epochs 0", "above 0"),
+        ("predict ./missing moods.csv --out out.pdf", "known format"),
+    ],
+)
+def test_an_error_is_one_line_and_leaves_nothing(tmp_path, monkeypatch, capsys, make_table, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    make_table().to_csv("moods.csv")
+    capsys.readouterr()
+    assert cli.main(arguments.split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert [path.name for path in tmp_path.iterdir()] == ["moods.csv"]
+
+
+def test_a_missing_extra_gets_an_install_hint(monkeypatch, capsys):
+    monkeypatch.delitem(sys.modules, "transposer_hf.workflows.predict")
+    monkeypatch.setitem(sys.modules, "datasets", None)
+    assert cli.main(["predict", "mini", "rows.csv", "--out", "out.csv"]) == 1
+    assert 'pip install ".[train]"' in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("function", [finetune, predict])
+def test_the_options_are_the_functions_arguments(capsys, function):
+    with pytest.raises(SystemExit):
+        cli.main([function.__name__, "--help"])
+    usage = capsys.readouterr().out
+    for name in inspect.signature(function).parameters.keys() - {"args"}:
+        assert f"--{name.replace('_', '-')}" in usage or f"\n  {name.upper()}" in usage
+    assert set(cli.TASKS) == set(TASKS)

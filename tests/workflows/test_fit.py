@@ -1,0 +1,123 @@
+import copy
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from transposer_hf.tasks import encode
+from transposer_hf.workflows import batches, runs
+from transposer_hf.workflows.finetune import default_epochs, load_for_task, recipe
+from transposer_hf.workflows.fit import LengthGroups, TaskTrainer, fit
+from transposer_hf.workflows.tables import prepare
+
+
+class BagOfWords(nn.Module):
+    """A model that owes nothing to transformers."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.words, self.classifier = nn.Embedding(32, 8, padding_idx=0), nn.Linear(8, 2)
+        self.steps, self.stop_at = 0, None
+
+    def forward(self, input_ids, attention_mask, token_type_ids=None, labels=None):
+        self.steps += self.training
+        if self.steps == self.stop_at:
+            raise KeyboardInterrupt
+        logits = self.classifier(F.dropout(self.words(input_ids).sum(1), 0.1, self.training))
+        return {"logits": logits} | ({} if labels is None else {"loss": F.cross_entropy(logits, labels)})
+
+
+@pytest.fixture(scope="module")
+def moods(make_table):
+    return prepare(make_table())  # 128 training rows
+
+
+@pytest.mark.parametrize("accumulation", [1, 2])
+@pytest.mark.parametrize("kind", ["classification", "regression", "multi-label", "token-classification"])
+def test_a_step_in_parts_has_the_gradient_of_one_batch(
+    tmp_path, monkeypatch, make_table, bert_folder, kind, accumulation
+):
+    prepared = prepare(make_table(kind))
+    task, rows = prepared.task, prepared.splits["train"][:12]
+    model, tokenizer = load_for_task(task, bert_folder)
+    for module in model.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = 0
+    examples = list(encode(tokenizer, rows["text"]))
+    for example, label in zip(examples, rows["label"], strict=True):
+        example.targets = task.targets(example, label)
+    reference = copy.deepcopy(model)
+    reference(**batches.collate(examples, 0)).loss.backward()
+
+    monkeypatch.setattr(batches, "CPU_TOKENS", 40)
+    sizes = []
+    model.register_forward_pre_hook(lambda _, __, batch: sizes.append(batch["input_ids"].numel()), with_kwargs=True)
+    step = {"per_device_train_batch_size": 12 // accumulation, "gradient_accumulation_steps": accumulation}
+    plain = {"optim": "sgd", "learning_rate": 0.1, "max_grad_norm": 0, "use_cpu": True, "bf16": False}
+    TaskTrainer(model, runs.training_arguments(tmp_path, max_steps=1, **step, **plain), examples, 0, 10, "").train()
+
+    assert len(sizes) > 2 and max(sizes) <= 40
+    for (name, before), after in zip(reference.named_parameters(), model.parameters(), strict=True):
+        rate = 1.0 if name.startswith("classifier") else 0.1
+        torch.testing.assert_close(after, before - rate * before.grad, atol=1e-6, rtol=1e-5)
+
+
+def test_steps_hold_rows_of_similar_length_and_change_with_the_epoch():
+    lengths = np.random.default_rng(0).integers(1, 500, 3210)
+    first, again, second = (list(LengthGroups(lengths, 32, 0, lambda epoch=epoch: epoch)) for epoch in (0, 0, 1))
+    assert sorted(first) == list(range(3210))
+    assert first == again != second
+    steps = lengths[first[:3200]].reshape(100, 32)
+    assert steps.max(1).sum() * 32 < 1.1 * steps.sum()
+    assert sorted(LengthGroups([3, 1, 2], 32, 0, lambda: 0)) == [0, 1, 2]
+
+
+def test_few_rows_get_more_epochs():
+    assert [default_epochs(rows) for rows in (200, 2000, 67_000)] == [20, 7, 2]
+
+
+def test_the_best_epoch_on_validation_is_the_one_scored(tmp_path, monkeypatch, moods, word_tokenizer):
+    model, scripted, weights = BagOfWords(), iter([0.2, 0.9, 0.5, 0.7]), []
+
+    def score(predictions, references):
+        weights.append(model.classifier.weight.detach().cpu().clone())
+        return {"accuracy": next(scripted)}
+
+    monkeypatch.setattr(moods.task, "score", score)
+    result = fit(model, word_tokenizer, moods.task, moods.splits, recipe(tmp_path, 128, epochs=3))
+    assert (result["best_epoch"], result["validation"], result["scores"]) == (2, {"accuracy": 0.9}, {"accuracy": 0.7})
+    assert weights[3].equal(weights[1]) and not weights[3].equal(weights[2])
+
+
+@pytest.mark.parametrize("stop_at", [5, 7])  # the first step of an epoch, and one inside it
+def test_an_interrupted_run_ends_with_the_same_weights(tmp_path, monkeypatch, moods, word_tokenizer, stop_at):
+    def train(folder, stop_at=None):
+        model = BagOfWords()
+        model.stop_at = stop_at
+        fit(model, word_tokenizer, moods.task, moods.splits, recipe(folder, 128, epochs=3, learning_rate=0.01))
+        return model
+
+    expected, folder = train(tmp_path / "whole"), tmp_path / "stopped"
+    monkeypatch.setattr(runs, "SAVE_SECONDS", 0)
+    with pytest.raises(KeyboardInterrupt):
+        train(folder, stop_at)
+    (checkpoint,) = folder.glob("checkpoint-*")
+    torn = shutil.copytree(checkpoint, folder / f"checkpoint-{stop_at}")  # as a kill while saving leaves it
+    (torn / runs.COMPLETE).unlink()
+    (torn / "model.safetensors").write_bytes(b"")
+
+    resumed = train(folder)
+    assert resumed.steps == 12 - (stop_at - 1)
+    torch.testing.assert_close(resumed.state_dict(), expected.state_dict(), atol=0, rtol=0)
+
+
+def test_training_in_bfloat16_scores_in_float32(tmp_path, moods, word_tokenizer):
+    model, dtypes = BagOfWords(), []
+    model.classifier.register_forward_hook(lambda _, __, output: dtypes.append(output.dtype))
+    args = runs.training_arguments(tmp_path, bf16=True, use_cpu=True, max_steps=2)
+    fit(model, word_tokenizer, moods.task, moods.splits, args)
+    assert (dtypes[0], dtypes[-1]) == (torch.bfloat16, torch.float32)
