@@ -18,6 +18,7 @@ from transposer_hf.workflows import finetune as workflow
 from transposer_hf.workflows import hub
 from transposer_hf.workflows.finetune import finetune
 from transposer_hf.workflows.predict import predict
+from transposer_hf.workflows.tables import prepare
 
 KINDS = ["classification", "pairs", "regression", "multi-label", "token-classification", "question-answering"]
 
@@ -32,15 +33,14 @@ def test_each_task_is_found_learned_saved_and_predicted(tmp_path, make_table, tr
     assert ("tfidf" in results["models"]) == (kind == "classification")
     assert not (out / ".unfinished").exists()
 
-    predict(out, table.select(range(4)), tmp_path / "rows.json")
-    for row in json.loads((tmp_path / "rows.json").read_text()):
-        label = row[results["columns"]["label"]]
-        if kind == "regression":
-            assert row["prediction"] == pytest.approx(label, abs=25)
-        elif kind == "multi-label":
-            assert row["prediction"] == sorted(label)
-        else:
-            assert row["prediction"] == (label["text"][0] if kind == "question-answering" else label)
+    prepared = prepare(table)
+    test = prepared.splits["test"]
+    pair = "pair" if prepared.columns.pair else None
+    predict(out, test, tmp_path / "rows.json", text=["text"], pair=pair)
+    predictions = [row["prediction"] for row in json.loads((tmp_path / "rows.json").read_text())]
+    scores = prepared.task.score(predictions, test["label"][:])
+    assert scores == pytest.approx(results["models"]["model"]["scores"], rel=1e-4)
+    assert scores.get("rmse", 0) < 25  # the labels run from 1,000 to 1,150
 
     printed = []
     (usage,) = re.findall(r"```python\n(.*?)```", (out / "README.md").read_text(), re.DOTALL)
@@ -66,7 +66,7 @@ def test_a_config_starts_both_models_from_random_weights(tmp_path, make_table, t
     assert [model.get("type") for model in results["models"].values()] == ["transposer", "bert", None]
     assert AutoTokenizer.from_pretrained(tmp_path / "out").model_max_length > 10**9
 
-    task = workflow.prepare(make_table()).task
+    task = prepare(make_table()).task
     pretrained, fresh = (
         workflow.load_for_task(task, bert_folder, config=config)[0].get_input_embeddings().weight
         for config in (None, AutoConfig.from_pretrained(bert_folder))

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from transposer_hf.tasks import encode
+from transposer_hf.tasks import TASKS, encode
 from transposer_hf.workflows import batches, runs
 from transposer_hf.workflows.finetune import default_epochs, load_for_task, recipe
 from transposer_hf.workflows.fit import LengthGroups, TaskTrainer, fit
@@ -37,17 +37,17 @@ def moods(make_table):
 
 
 @pytest.mark.parametrize("accumulation", [1, 2])
-@pytest.mark.parametrize("kind", ["classification", "regression", "multi-label", "token-classification"])
+@pytest.mark.parametrize("kind", TASKS)
 def test_a_step_in_parts_has_the_gradient_of_one_batch(
-    tmp_path, monkeypatch, make_table, bert_folder, kind, accumulation
+    tmp_path, monkeypatch, make_table, transposer_folder, kind, accumulation
 ):
     prepared = prepare(make_table(kind))
     task, rows = prepared.task, prepared.splits["train"][:12]
-    model, tokenizer = load_for_task(task, bert_folder)
+    model, tokenizer = load_for_task(task, transposer_folder)
     for module in model.modules():
         if isinstance(module, nn.Dropout):
             module.p = 0
-    examples = list(encode(tokenizer, rows["text"]))
+    examples = list(encode(tokenizer, rows["text"], rows.get("pair")))
     for example, label in zip(examples, rows["label"], strict=True):
         example.targets = task.targets(example, label)
     reference = copy.deepcopy(model)

@@ -153,7 +153,7 @@ class Progress(TrainerCallback):
     """One bar with the loss and the time left."""
 
     def __init__(self, title: str) -> None:
-        self.title = title
+        self.title, self.bar = title, tqdm(disable=True)
 
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
         hidden = args.disable_tqdm or not state.is_world_process_zero
@@ -173,9 +173,6 @@ class Progress(TrainerCallback):
     def on_log(self, *_: Any, logs: dict[str, float] | None = None, **__: Any) -> None:
         if logs and "loss" in logs:
             self.bar.set_postfix(loss=logs["loss"], refresh=False)
-
-    def on_train_end(self, *_: Any, **__: Any) -> None:
-        self.bar.close()
 
 
 class Clock(TrainerCallback):
@@ -198,10 +195,10 @@ class ResumableTrainer(Trainer):
     def __init__(self, *args: Any, title: str = "Training", **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.folder = Path(str(self.args.output_dir))
-        self.clock = Clock()
+        self.clock, self.progress = Clock(), Progress(title)
         self.remove_callback(ProgressCallback)
         self.remove_callback(PrinterCallback)
-        self.add_callback(Progress(title))
+        self.add_callback(self.progress)
         self.add_callback(self.clock)
 
     @property
@@ -216,7 +213,10 @@ class ResumableTrainer(Trainer):
             last = complete[max(complete)]
             self.clock.started -= json.loads(last.read_text())["seconds"]
             resume_from_checkpoint = str(last.parent)
-        return super().train(resume_from_checkpoint, *args, **kwargs)
+        try:
+            return super().train(resume_from_checkpoint, *args, **kwargs)
+        finally:
+            self.progress.bar.close()  # also after an error, so that its message gets a line of its own
 
     def _save_checkpoint(self, model: torch.nn.Module, trial: Any) -> None:
         """Remove the previous checkpoint only once every process has written its part of the new one."""
