@@ -91,7 +91,9 @@ class TransposerConfig(PreTrainedConfig):
             require(field, 0 <= (getattr(self, field) or 0) < 1, "at least 0 and below 1")
         mixers, pad = self.layer_mixers, self.pad_token_id
         require("mixers", set(mixers) <= set(MIXERS), f"one of {MIXERS}, or a list of them")
-        require("mixers", len(mixers) == self.num_hidden_layers, f"as long as `num_hidden_layers`, {self.num_hidden_layers}")
+        require(
+            "mixers", len(mixers) == self.num_hidden_layers, f"as long as `num_hidden_layers`, {self.num_hidden_layers}"
+        )
         require("num_heads", self.hidden_size % self.num_heads == 0, f"a divisor of `hidden_size`, {self.hidden_size}")
         require("num_global_heads", 0 <= self.num_global_heads <= self.num_heads, "from 0 to `num_heads`")
         require("kernel_size", self.kernel_size % 2 == 1, "odd")
@@ -105,7 +107,9 @@ class TransposerConfig(PreTrainedConfig):
             '"sinusoidal" or "learned": without a transposition layer, attention cannot see word order',
         )
         require("hidden_act", self.hidden_act in ACT2CLS, "an activation of transformers")
-        require("pooler_activation", self.pooler_activation in (None, *ACT2CLS), "None or an activation of transformers")
+        require(
+            "pooler_activation", self.pooler_activation in (None, *ACT2CLS), "None or an activation of transformers"
+        )
 
     def save_pretrained(self, save_directory: str | os.PathLike, *args: Any, **kwargs: Any) -> None:
         """Also saves the files that `auto_map` names.

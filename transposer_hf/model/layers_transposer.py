@@ -8,6 +8,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from .configuration_transposer import TransposerConfig
 from .layout_transposer import Layout
 from .mixers_transposer import MIXER_CLASSES
+from .operations_transposer import Linear, plain_inference, reuse
 
 
 def layer_norm(config: TransposerConfig, wanted: bool = True) -> nn.Module:
@@ -65,12 +66,16 @@ class TransposerLayer(GradientCheckpointingLayer):
         super().__init__()
         self.mixer = MIXER_CLASSES[mixer](config)
         self.mixer_norm = layer_norm(config)
-        self.up = nn.Linear(config.hidden_size, config.intermediate_size)
-        self.activation = ACT2FN[config.hidden_act]
-        self.down = nn.Linear(config.intermediate_size, config.hidden_size)
+        self.up = Linear(config.hidden_size, config.intermediate_size)
+        self.activation, self.is_gelu = ACT2FN[config.hidden_act], config.hidden_act == "gelu"
+        self.down = Linear(config.intermediate_size, config.hidden_size)
         self.norm = layer_norm(config)
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        x = self.mixer_norm(x + self.dropout(self.mixer(x, layout)))
-        return self.norm(x + self.dropout(self.down(self.activation(self.up(x)))))
+        update = self.dropout(self.mixer(x, layout))
+        x = self.mixer_norm(torch.add(x, update, out=reuse(update)))
+        inner = self.up(x)
+        inner = torch.ops.aten.gelu_(inner) if self.is_gelu and plain_inference(x) else self.activation(inner)
+        update = self.dropout(self.down(inner))
+        return self.norm(torch.add(x, update, out=reuse(update)))

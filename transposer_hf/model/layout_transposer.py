@@ -7,15 +7,25 @@ import torch
 from torch import Tensor
 
 from .configuration_transposer import TransposerConfig
+from .operations_transposer import add_into
 
-# A chunk's slots and halo cost about as much as this many of its tokens.
-CHUNK_OVERHEAD = 48
+# What a chunk costs beside its tokens, counted in tokens: its slots, and for part of a text its halo and sums too.
+WHOLE_COST, PART_COST = 16, 32
+
+
+def chunk_size(lengths: list[int], window: int) -> int:
+    """The size that wastes least. Chunks must tile the windows, unless every text lies within two of them."""
+    sizes = [size for size in (16, 32, 64, 128) if window % size == 0] + [window]
+    costs = {size: sum(-(-length // size) for length in lengths) * (size + PART_COST) for size in sizes}
+    if (longest := max(lengths)) <= 2 * window:
+        costs[longest] = len(lengths) * (longest + WHOLE_COST)
+    return min(costs, key=costs.__getitem__)
 
 
 class Layout:
     """Moves states between three forms: padded [B, L, ...], packed [N, ...] and chunked [C, M, ...].
 
-    Linear layers work on packed tokens. Mixers work on chunks, each within one window of one text. Chunks lie along
+    Linear layers work on packed tokens. Mixers work on chunks, each a run of one text's real tokens. Chunks lie along
     the second axis so that chunks and heads merge into the batch axis of a matrix product without a copy.
 
     While a graph is traced, no shape may depend on the mask. Padding is then packed too, behind its text, as filler.
@@ -27,69 +37,62 @@ class Layout:
         self.traced = torch.compiler.is_compiling()
         self.mask = torch.ones(words.shape[:2], dtype=torch.bool, device=words.device) if mask is None else mask != 0
         self.lengths = self.mask.sum(1)  # [B]
-        self.index: Tensor | None = None  # [N] each packed token's place in the padded batch, unless the two agree
         self.filler: Tensor | None = None  # [N, 1] true at packed tokens that are not real, if there are any
+        window = config.window_size
 
         if self.traced:
-            self.longest, spans = self.width, torch.full_like(self.lengths, self.width)
+            self.longest, self.has_padding, has_filler = self.width, True, True
             flat = torch.arange(self.batch * self.width, device=words.device)
             self.text = flat // self.width
-            self.index = (self.text * 2 * self.width + flat + ~self.mask.flatten() * self.width).argsort()
-            lengths = []
+            self.place = flat - self.text * self.width  # ONNX has no `%` by a dynamic size
+            self.index = (flat + (self.text + ~self.mask.flatten()) * self.width).argsort()
+            self.starts = flat[: self.batch] * self.width
+            size, each = torch.sym_min(self.width, window), (self.width + window - 1) // window
+            self.chunk_text = torch.arange(self.batch * each, device=words.device) // each
+            first_chunk = flat[: self.batch] * each
         else:
             lengths = self.lengths.tolist()
-            self.longest, spans = max(lengths), self.lengths.clamp(min=1)
-            self.text = torch.repeat_interleave(spans)  # [N]
-            if min(lengths) < self.width:
-                packed = self.mask.clone()
-                packed[:, 0] |= self.lengths == 0  # one filler stands for an empty text
-                self.index = packed.flatten().nonzero().squeeze(1)
-        self.starts = spans.cumsum(0) - spans  # [B] each text's first packed token
-        self.place = torch.arange(self.text.shape[0], device=words.device) - self.starts[self.text]  # [N] in its text
-        if self.traced or min(lengths) == 0:
+            self.longest, self.has_padding, has_filler = max(lengths), min(lengths) < self.width, 0 in lengths
+            packed, spans = self.mask.clone(), self.lengths.clamp(min=1)
+            packed[:, 0] |= self.lengths == 0  # one filler stands for an empty text
+            self.index = packed.flatten().nonzero().squeeze(1)  # [N] each packed token's place in the padded batch
+            self.text, self.starts = self.index // self.width, spans.cumsum(0) - spans  # [N]; [B] first packed tokens
+            self.place = torch.arange(len(self.index), device=words.device) - self.starts[self.text]  # [N] in its text
+            size = chunk_size([max(length, 1) for length in lengths], window)
+            counts = (spans + size - 1) // size
+            self.chunk_text, first_chunk = torch.repeat_interleave(counts), counts.cumsum(0) - counts  # [M]; [B]
+        if has_filler:
             self.filler = (self.place >= self.lengths[self.text])[:, None]
 
-        self._cut_chunks(lengths, config)
+        # Within two windows, every token reaches its whole text, so local and global heads do the same.
+        self.windowed = self.traced or self.longest > 2 * window
+        self.whole = not self.windowed and self.longest <= size  # each text is one chunk
+        self.dense = self.whole and not self.has_padding
+        self.halo = 0 if self.whole else config.kernel_size // 2
+        if self.dense:  # pack in the chunks' order, so that the two forms share their memory
+            self.index = self.index.view(self.batch, self.width).T.flatten()
+            self.text, self.place, self.starts = self.index // self.width, self.index % self.width, self.chunk_text
+        else:
+            self._cut_chunks(size, first_chunk, window)
         if "transposition" in config.layer_mixers:
             self._group_words(self.pack(words))
 
-    def _cut_chunks(self, lengths: list[int], config: TransposerConfig) -> None:
-        window, device = config.window_size, self.text.device
-        # Within two windows, every token reaches the whole text, so local and global heads do the same.
-        self.windowed = self.traced or self.longest > 2 * window
-        if self.traced:
-            size = torch.sym_min(self.width, window)
-            each = (self.width + window - 1) // window
-            chunks = torch.arange(self.batch * each, device=device)
-            self.chunk_text, first_chunk = chunks // each, torch.arange(self.batch, device=device) * each
-        else:
-            sizes = [size for size in (16, 32, 64, 128) if window % size == 0]
-            sizes += [window] if self.windowed else [max(self.longest, 1)]
-            size = min(sizes, key=lambda size: sum(-(-n // size) for n in lengths) * (size + CHUNK_OVERHEAD))
-            counts = (self.lengths.clamp(min=1) + size - 1) // size
-            self.chunk_text, first_chunk = torch.repeat_interleave(counts), counts.cumsum(0) - counts
-        count = self.chunk_text.shape[0]
-        self.whole = not self.windowed and count == self.batch  # each text is one chunk
-        self.halo = 0 if self.whole else config.kernel_size // 2
-        self.chunk_shape = (size, count)
-
+    def _cut_chunks(self, size: int, first_chunk: Tensor, window: int) -> None:
+        count, device = self.chunk_text.shape[0], self.text.device
         begin = (torch.arange(count, device=device) - first_chunk[self.chunk_text]) * size  # [M] in its text
         places = torch.arange(size + 2 * self.halo, device=device)[:, None] - self.halo + begin  # [halo + C + halo, M]
-        empty = (places < 0) | (places >= self.lengths[self.chunk_text])
-        source = (places + self.starts[self.chunk_text]).masked_fill(empty, 0)
+        inside = (places >= 0) & (places < self.lengths[self.chunk_text])
+        # A cell outside its text copies that text's first token, so that not even a NaN crosses between texts.
+        source = places * inside + self.starts[self.chunk_text]
         inner = slice(self.halo, self.halo + size)
-        self._with_halo = self._picks(source, empty)
-        self._without_halo = self._picks(source[inner], empty[inner]) if self.halo else self._with_halo
-        self._cell = self.place % size * count + first_chunk[self.text] + self.place // size  # [N] in C x M
-        self._alone = self.whole and self.batch == 1 and self.filler is None  # packed and chunked forms agree
-
+        self._with_halo = source.flatten(), inside.reshape(-1, 1)
+        self._without_halo = source[inner].flatten(), inside[inner].reshape(-1, 1)
+        chunk = first_chunk[self.text] + self.place // size  # [N]
+        self._cell = (self.place - begin[chunk]) * count + chunk  # [N] among the C x M
         if self.windowed:
             # Windows are numbered through the batch, with an empty one before and after each text.
             self.chunk_window = (begin % window == 0).cumsum(0) + self.chunk_text  # [M]
-            self.num_windows = (count if self.traced else int(self.chunk_window[-1]) - self.batch + 1) + self.batch + 1
-
-    def _picks(self, source: Tensor, empty: Tensor) -> tuple[Tensor, Tensor]:
-        return source.flatten(), empty.reshape(-1, 1) if self.traced else empty.flatten().nonzero().squeeze(1)
+            self.num_windows = count + self.batch + 1 if self.traced else int(self.chunk_window[-1]) + 2
 
     def _group_words(self, words: Tensor) -> None:
         if words.ndim == 2:
@@ -106,38 +109,39 @@ class Layout:
             self.repeated = others.nonzero().squeeze(1)  # [R] among the packed tokens
             groups, self.group = group[self.repeated].unique(return_inverse=True)  # [R]
             self.num_groups = len(groups)
-        self.others = others[self.repeated, None]  # [R, 1] the word's other occurrences; 0 only when traced
+        others = others[self.repeated, None]
+        self.others = others.clamp(min=1)  # [R, 1] how often the word occurs elsewhere in the text
+        self.has_others = others > 0  # [R, 1] false only while tracing
 
     def pack(self, padded: Tensor) -> Tensor:
         """[B, L, ...] -> [N, ...]"""
-        flat = padded.flatten(0, 1)
-        return flat if self.index is None else flat.index_select(0, self.index)
+        return padded.flatten(0, 1).index_select(0, self.index)
 
     def unpack(self, packed: Tensor, fill: float = 0.0) -> Tensor:
         """[N, F] -> [B, L, F], with `fill` at the padding."""
+        if self.dense:
+            return self.chunk(packed).transpose(0, 1).contiguous()
         if self.filler is not None:
             packed = packed.masked_fill(self.filler, fill)
-        if self.index is not None:
-            padded = packed.new_full((self.batch * self.width, packed.shape[1]), fill)
-            packed = padded.index_copy_(0, self.index, packed)
+        if self.has_padding:
+            packed = packed.new_full((self.batch * self.width, packed.shape[1]), fill).index_copy_(
+                0, self.index, packed
+            )
         return packed.unflatten(0, (self.batch, self.width))
 
-    def chunk(self, packed: Tensor, fill: float | None = 0.0, halo: bool = False) -> Tensor:
-        """[N, F] -> [C, M, F], with `fill` outside the text (anything, if None) and its halo if asked."""
-        if self._alone:
-            return packed[:, None]
-        source, empty = self._with_halo if halo else self._without_halo
-        cells = packed.index_select(0, source)
-        if fill is not None and self.traced:
-            cells = cells.masked_fill(empty, fill)
-        elif fill is not None and len(empty):
-            cells.index_fill_(0, empty, fill)
-        return cells.unflatten(0, (-1, self.chunk_shape[1]))
+    def chunk(self, packed: Tensor, zeros: bool = True, halo: bool = False) -> Tensor:
+        """[N, F] -> [C, M, F]. Cells outside the text are zeros, or else copies of its first token."""
+        if not self.dense:
+            source, inside = self._with_halo if halo else self._without_halo
+            packed = packed.index_select(0, source)
+            if zeros:
+                packed.mul_(inside.to(packed.dtype))
+        return packed.view(-1, self.chunk_text.shape[0], packed.shape[1])
 
     def unchunk(self, chunked: Tensor) -> Tensor:
-        """[C, M, F] -> [N, F]"""
-        cells = chunked.flatten(0, 1)
-        return cells if self._alone else cells.index_select(0, self._cell)
+        """[C, M, ...] -> [N, F]"""
+        cells = chunked.reshape(chunked.shape[0] * chunked.shape[1], -1)
+        return cells if self.dense else cells.index_select(0, self._cell)
 
     def total(self, sums: Tensor) -> Tensor:
         """Adds what each chunk holds into its text: [M, ...] -> [B, ...]"""
@@ -162,13 +166,7 @@ class Layout:
             sums = self.chunk(packed).sum(0, dtype=torch.promote_types(packed.dtype, torch.float32))
             pooled = (self.total(sums) / self.lengths.clamp(min=1)[:, None]).to(packed.dtype)
         else:
-            lowest = torch.finfo(packed.dtype).min
-            peaks = self.chunk(packed, lowest).amax(0)  # [M, D]
-            pooled = peaks.new_full((self.batch, peaks.shape[1]), lowest)
+            peaks = self.chunk(packed, zeros=False).amax(0)  # [M, D]
+            pooled = peaks.new_full((self.batch, peaks.shape[1]), torch.finfo(peaks.dtype).min)
             pooled = pooled.scatter_reduce(0, self.chunk_text[:, None].expand_as(peaks), peaks, "amax")
         return pooled if self.filler is None else pooled.masked_fill(self.lengths[:, None] == 0, 0)
-
-
-def add_into(size: int, index: Tensor, rows: Tensor) -> Tensor:
-    """`size` rows, each the sum of the `rows` whose `index` names it."""
-    return rows.new_zeros(size, *rows.shape[1:]).index_add_(0, index, rows)

@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .configuration_transposer import TransposerConfig
-from .layout_transposer import Layout, add_into
+from .layout_transposer import Layout
+from .operations_transposer import Linear, add_into, reuse, widen, without_autocast
 
 # With write logits this small, a softmax over tokens is a plain float32 sum that needs no running maximum.
 WRITE_LIMIT = 30.0
@@ -49,14 +50,14 @@ class Transposition(nn.Module):
     def __init__(self, config: TransposerConfig) -> None:
         super().__init__()
         size, self.heads, self.global_heads = config.hidden_size, config.num_heads, config.num_global_heads
-        self.value = nn.Linear(size, size)
-        self.write = nn.Linear(size, self.heads * config.num_slots, bias=False)  # a bias cancels in W1
-        self.read = nn.Linear(size, self.heads * config.num_slots)
-        self.gates = nn.Linear(size, 3 * self.heads)
-        self.output = nn.Linear(size, size)
-        self.kernel = nn.Parameter(torch.empty(size, config.kernel_size))
-        self.shift = nn.Parameter(torch.empty(size))
-        self.far_scale = nn.Parameter(torch.empty(size))
+        self.value = Linear(size, size)
+        self.write = Linear(size, self.heads * config.num_slots, bias=False)  # a bias cancels in W1
+        self.read = Linear(size, self.heads * config.num_slots)
+        self.gates = Linear(size, 3 * self.heads)
+        self.output = Linear(size, size)
+        self.kernel = nn.Parameter(torch.empty(size, 1, config.kernel_size, 1))
+        self.shift = nn.Parameter(torch.empty(self.heads, 1, size // self.heads))
+        self.far_scale = nn.Parameter(torch.empty(self.heads, 1, size // self.heads))
         self.same_scale = nn.Parameter(torch.empty(size))
         self.same_bias = nn.Parameter(torch.empty(size))
 
@@ -66,42 +67,58 @@ class Transposition(nn.Module):
         return self.spread(x, values, layout, self.gather(x, values, layout))
 
     def gather(self, x: Tensor, values: Values, layout: Layout) -> Sums:
-        write = self.write(x)
-        with torch.autocast(x.device.type, enabled=False):  # these sums overflow float16
-            weights = layout.chunk(widen(write).clamp(-WRITE_LIMIT, WRITE_LIMIT).exp_())  # [C, M, H * K]
-            inner = widen(values.chunked.narrow(0, layout.halo, weights.shape[0]))
-            slots = self.by_head(weights).mT @ self.by_head(inner)
-            words = add_into(layout.num_groups, layout.group, values.repeated)
-            return Sums(slots, weights.sum(0).unflatten(1, (self.heads, -1, 1)), words)
+        write = widen(self.write(x))
+        weights = layout.chunk(torch.clamp(write, -WRITE_LIMIT, WRITE_LIMIT, out=reuse(write)).exp_())  # [C, M, H * K]
+        inner = widen(values.chunked[layout.halo : -layout.halo or None])
+        with without_autocast(x):  # these sums overflow float16
+            slots = torch.bmm(self.by_head(weights).mT, self.by_head(inner))  # [M * H, K, d]
+        shape = (weights.shape[1], self.heads, slots.shape[1], -1)
+        return Sums(
+            slots.view(shape), weights.sum(0).view(shape), add_into(layout.num_groups, layout.group, values.repeated)
+        )
 
     def spread(self, x: Tensor, values: Values, layout: Layout, sums: Sums) -> Tensor:
-        dtype, heads = values.chunked.dtype, (self.heads, -1)
+        """Uses `sums` up: it may overwrite them."""
         gates = 2 * self.gates(x).sigmoid()  # [N, 3 * H]
-        gate_near, gate_far, _ = layout.chunk(gates, None).unflatten(2, (3, self.heads, 1)).unbind(2)  # [C, M, H, 1]
-
-        image = values.chunked[None].permute(0, 3, 1, 2)  # [1, D, C, M], channels last: the fast convolution
-        padding = (self.kernel.shape[1] // 2 - layout.halo, 0)
-        near = F.conv2d(image, self.kernel[:, None, :, None], padding=padding, groups=len(self.kernel))
-        near = near.squeeze(0).permute(1, 2, 0).unflatten(2, heads)  # [C, M, H, d]
-
-        weights = layout.reach(sums.weights, self.global_heads).clamp(min=1e-18)  # an empty text has none
-        slots = (layout.reach(sums.slots, self.global_heads) / weights).to(dtype)
-        shift, scale = (p.view(self.heads, 1, -1).to(dtype) for p in (self.shift, self.far_scale))
-        slots = slots.clamp(min=-shift) * scale  # ReLU(slots + shift) - shift
-        read = self.read(x).unflatten(1, heads).softmax(2, dtype=dtype).flatten(1)
-        far = (self.by_head(layout.chunk(read, None)) @ slots).permute(2, 0, 1, 3)  # [C, M, H, d]
-        y = layout.unchunk((near * gate_near).addcmul_(far, gate_far).flatten(2))
-
-        if layout.num_groups:
-            means = (sums.words.index_select(0, layout.group) - values.repeated) / layout.others.clamp(min=1)
-            same = torch.addcmul(self.same_bias, means, self.same_scale).unflatten(1, heads)
-            gate_same = gates[layout.repeated, 2 * self.heads :] * (layout.others > 0)
-            y.index_add_(0, layout.repeated, (same * gate_same[..., None]).flatten(1).to(dtype))
+        chunked = layout.chunk(gates, zeros=False)
+        gate_near, gate_far, _ = chunked.view(*chunked.shape[:2], 3, self.heads, 1).unbind(2)  # [C, M, H, 1]
+        y = self.near(values, layout)
+        y = torch.mul(y, gate_near, out=reuse(y))
+        y = layout.unchunk(torch.addcmul(y, self.far(x, layout, sums), gate_far, out=reuse(y)))
+        if layout.num_groups or torch.is_grad_enabled():  # distributed training wants every parameter used
+            gate_same = gates.index_select(0, layout.repeated)[:, 2 * self.heads :] * layout.has_others  # [R, H]
+            same = self.same(values, layout, sums) * gate_same[..., None]
+            y.index_add_(0, layout.repeated, same.flatten(1).to(y.dtype))
         return self.output(y)
 
+    def near(self, values: Values, layout: Layout) -> Tensor:
+        """[C, M, H, d]"""
+        size, _, width, _ = self.kernel.shape
+        image = values.chunked[None].permute(0, 3, 1, 2)  # [1, D, C, M] with channels last: the fast convolution
+        near = F.conv2d(image, self.kernel, padding=(width // 2 - layout.halo, 0), groups=size)
+        return near.permute(0, 2, 3, 1).view(*near.shape[2:], self.heads, -1)
+
+    def far(self, x: Tensor, layout: Layout, sums: Sums) -> Tensor:
+        """[C, M, H, d]"""
+        slots = layout.reach(sums.slots, self.global_heads)
+        weights = layout.reach(sums.weights, self.global_heads).clamp(min=1e-18)  # an empty text has none
+        slots = torch.div(slots, weights, out=reuse(slots))
+        slots = torch.maximum(slots, -self.shift, out=reuse(slots))  # ReLU(slots + shift) - shift
+        slots = torch.mul(slots, self.far_scale, out=reuse(slots))
+        read = self.read(x).view(x.shape[0], self.heads, -1)
+        read = layout.chunk(torch.softmax(read, 2, read.dtype, out=reuse(read)).flatten(1), zeros=False)
+        far = torch.bmm(self.by_head(read), slots.flatten(0, 1).to(read.dtype))  # [M * H, C, d]
+        return far.view(-1, self.heads, *far.shape[1:]).permute(2, 0, 1, 3)
+
+    def same(self, values: Values, layout: Layout, sums: Sums) -> Tensor:
+        """[R, H, d]"""
+        means = sums.words.index_select(0, layout.group).sub_(values.repeated).div_(layout.others)
+        same = torch.addcmul(self.same_bias, means, self.same_scale, out=reuse(means))
+        return same.unflatten(1, (self.heads, -1))
+
     def by_head(self, chunked: Tensor) -> Tensor:
-        """[C, M, H * n] -> [M, H, C, n]"""
-        return chunked.unflatten(2, (self.heads, -1)).permute(1, 2, 0, 3)
+        """[C, M, H * n] -> [M * H, C, n], as a view."""
+        return chunked.view(chunked.shape[0], chunked.shape[1] * self.heads, -1).transpose(0, 1)
 
 
 class Paper(nn.Module):
@@ -109,8 +126,8 @@ class Paper(nn.Module):
 
     def __init__(self, config: TransposerConfig) -> None:
         super().__init__()
-        self.w1 = nn.Linear(config.hidden_size, config.num_slots, bias=False)
-        self.w2 = nn.Linear(config.num_slots, config.hidden_size, bias=False)
+        self.w1 = Linear(config.hidden_size, config.num_slots, bias=False)
+        self.w2 = Linear(config.num_slots, config.hidden_size, bias=False)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         return self.w2(self.w1(x).relu())
@@ -122,10 +139,10 @@ class Attention(nn.Module):
     def __init__(self, config: TransposerConfig) -> None:
         super().__init__()
         size, self.heads, self.dropout = config.hidden_size, config.num_heads, config.attention_probs_dropout_prob
-        self.query = nn.Linear(size, size)
-        self.key = nn.Linear(size, size)
-        self.value = nn.Linear(size, size)
-        self.output = nn.Linear(size, size)
+        self.query = Linear(size, size)
+        self.key = Linear(size, size)
+        self.value = Linear(size, size)
+        self.output = Linear(size, size)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         query, key, value = (
@@ -133,15 +150,10 @@ class Attention(nn.Module):
             for project in (self.query, self.key, self.value)
         )
         mask = None
-        if layout.index is not None:  # an empty text reads its zeros, since some kernels give NaN for no key at all
+        if layout.has_padding:  # an empty text reads its zeros, since some kernels give NaN for no key at all
             mask = (layout.mask | (layout.lengths == 0)[:, None])[:, None, None]
         y = F.scaled_dot_product_attention(query, key, value, mask, self.dropout if self.training else 0.0)
         return self.output(layout.pack(y.transpose(1, 2).flatten(2)))
 
 
 MIXER_CLASSES = {"transposition": Transposition, "paper": Paper, "attention": Attention}
-
-
-def widen(x: Tensor) -> Tensor:
-    """Half precision as float32; float64 stays."""
-    return x.float() if x.element_size() < 4 else x

@@ -20,7 +20,8 @@ from transformers.utils import can_return_tuple
 from .configuration_transposer import TransposerConfig
 from .layers_transposer import TransposerEmbeddings, TransposerLayer, layer_norm
 from .layout_transposer import Layout
-from .mixers_transposer import Transposition, widen
+from .mixers_transposer import Transposition
+from .operations_transposer import widen
 
 # BERT accepts these, and ignoring one would silently give another result.
 REFUSED_ARGUMENTS = ("output_attentions", "head_mask", "encoder_hidden_states", "encoder_attention_mask", "cache")
@@ -55,9 +56,9 @@ class TransposerPreTrainedModel(PreTrainedModel):
     def _init_weights(self, module: nn.Module) -> None:
         super()._init_weights(module)
         if isinstance(module, Transposition):
-            width = module.kernel.shape[1]
+            width = module.kernel.shape[2]
             distance = (torch.arange(width, device=module.kernel.device) - width // 2).abs()
-            init.copy_(module.kernel, (0.15 * 0.5**distance).expand_as(module.kernel))
+            init.copy_(module.kernel, (0.15 * 0.5 ** distance[:, None]).expand_as(module.kernel))
             init.constant_(module.shift, 0.5)
             init.constant_(module.far_scale, 0.5)
             init.zeros_(module.same_scale)
@@ -75,7 +76,9 @@ class TransposerModel(TransposerPreTrainedModel):
         self.norm = layer_norm(config, config.final_norm)
         self.pooler = nn.Sequential()
         if add_pooling_layer and config.pooler_activation:
-            self.pooler = nn.Sequential(nn.Linear(config.hidden_size, config.hidden_size), ACT2FN[config.pooler_activation])
+            self.pooler = nn.Sequential(
+                nn.Linear(config.hidden_size, config.hidden_size), ACT2FN[config.pooler_activation]
+            )
         self.post_init()
 
     def get_input_embeddings(self) -> nn.Embedding:
@@ -98,7 +101,9 @@ class TransposerModel(TransposerPreTrainedModel):
         if words is None or (input_ids is not None and inputs_embeds is not None):
             raise ValueError("Give exactly one of `input_ids` and `inputs_embeds`.")
         if words.ndim != (2 if inputs_embeds is None else 3) or 0 in words.shape:
-            raise ValueError(f"Expected a batch of texts with at least one token, but got the shape {list(words.shape)}.")
+            raise ValueError(
+                f"Expected a batch of texts with at least one token, but got the shape {list(words.shape)}."
+            )
         if attention_mask is not None and attention_mask.shape != words.shape[:2]:
             raise ValueError(f"`attention_mask` is {list(attention_mask.shape)}, but must be {list(words.shape[:2])}.")
         for name in REFUSED_ARGUMENTS:
@@ -260,7 +265,9 @@ class TransposerForQuestionAnswering(TransposerHead):
         loss = None
         if start_positions is not None and end_positions is not None:
             count = counted(torch.cat([start_positions, end_positions]) < start.shape[1]) / 2
-            loss = self.loss_function(widen(start), widen(end), start_positions, end_positions, num_items_in_batch=count)
+            loss = self.loss_function(
+                widen(start), widen(end), start_positions, end_positions, num_items_in_batch=count
+            )
         return QuestionAnsweringModelOutput(loss, start, end, encoded.hidden_states)
 
 

@@ -1,0 +1,52 @@
+"""The equations of the docs in float64 NumPy, for one text, a token and a head at a time."""
+
+import numpy as np
+from scipy.special import erf, expit, softmax
+
+
+def weights(module):
+    return {name: value.detach().double().numpy() for name, value in module.state_dict().items()}
+
+
+def linear(w, name, x):
+    return x @ w[f"{name}.weight"].T + w.get(f"{name}.bias", 0)
+
+
+def transposition(w, config, x, ids):
+    length, heads, half = len(x), config.num_heads, config.kernel_size // 2
+    value, write, read = (linear(w, name, x).reshape(length, heads, -1) for name in ("value", "write", "read"))
+    gates = 2 * expit(linear(w, "gates", x)).reshape(length, 3, heads)
+    kernel = w["kernel"].reshape(heads, -1, config.kernel_size)
+    shift, far_scale, same_scale, same_bias = (
+        w[name].reshape(heads, -1) for name in ("shift", "far_scale", "same_scale", "same_bias")
+    )
+    window = np.arange(length) // config.window_size
+    y = np.zeros_like(value)
+    for t, h in np.ndindex(length, heads):
+        near = sum(kernel[h, :, s - t + half] * value[s, h] for s in range(max(t - half, 0), min(t + half + 1, length)))
+        reach = (abs(window - window[t]) <= 1) | (h < config.num_global_heads)
+        w1 = softmax(write[reach, h].clip(-30, 30), axis=0).T
+        slots = np.maximum(w1 @ value[reach, h] + shift[h], 0) - shift[h]
+        far = softmax(read[t, h]) @ slots * far_scale[h]
+        others = (ids == ids[t]) & (np.arange(length) != t)
+        same = value[others, h].mean(0) * same_scale[h] + same_bias[h] if others.any() else 0
+        y[t, h] = gates[t, 0, h] * near + gates[t, 1, h] * far + gates[t, 2, h] * same
+    return linear(w, "output", y.reshape(length, -1))
+
+
+def encoder(model, ids):
+    """The last states of a transposition model with the default embeddings and norms."""
+
+    def norm(w, name, x):
+        scaled = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + model.config.layer_norm_eps)
+        return scaled * w[f"{name}.weight"] + w[f"{name}.bias"]
+
+    ids, w = ids.numpy(), weights(model.embeddings)
+    x = w["words.weight"][ids] + w["types.weight"][0] + w["positions.weight"][np.arange(len(ids)).clip(max=1)]
+    x = norm(w, "norm", x)
+    for layer in model.layers:
+        w = weights(layer)
+        x = norm(w, "mixer_norm", x + transposition(weights(layer.mixer), model.config, x, ids))
+        inner = linear(w, "up", x)
+        x = norm(w, "norm", x + linear(w, "down", inner * (1 + erf(inner / np.sqrt(2))) / 2))
+    return x

@@ -1,0 +1,29 @@
+import onnxruntime
+import pytest
+import torch
+from torch.testing import assert_close
+
+from .tiny import build, pad, texts
+
+BATCHES = [((1,), "right"), ((12, 12), "right"), ((5, 40, 0), "left"), ((150, 7, 70), "inside"), ((3000,), "right")]
+
+
+@pytest.mark.parametrize(
+    "options", [{"pooling": "max"}, {"mixers": ["transposition", "attention"]}], ids=["pure", "hybrid"]
+)
+def test_onnx_runs_any_batch_and_length(options, tmp_path):
+    model = build(**options)
+    shape = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
+    example = pad(texts(50, 70, 9))
+    torch.onnx.export(model, kwargs=example, f=tmp_path / "model.onnx", dynamic_shapes=dict.fromkeys(example, shape))
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    for lengths, side in BATCHES:
+        batch = pad(texts(*lengths), side)
+        outputs = session.run(None, {name: x.numpy() for name, x in batch.items()})
+        assert_close(tuple(map(torch.from_numpy, outputs)), model(**batch).to_tuple(), atol=1e-4, rtol=0)
+
+
+def test_compiles_as_one_graph():
+    model = build(num_hidden_layers=1)
+    compiled, batch = torch.compile(model, fullgraph=True, backend="aot_eager"), pad(texts(80, 0, 9), "inside")
+    assert_close(compiled(**batch).to_tuple(), model(**batch).to_tuple(), atol=1e-4, rtol=0)
