@@ -30,6 +30,20 @@ def read_json(model: str, name: str) -> Any:
     return path and json.loads(Path(path).read_text(encoding="utf-8"))
 
 
+def kind_of(module: dict[str, Any]) -> str:
+    return module["type"].rsplit(".", 1)[-1]
+
+
+def pooling_mode(model: str) -> str | None:
+    """How a sentence-transformers model pools, in that library's words, or None for any other model."""
+    for module in read_json(model, "modules.json") or []:
+        if kind_of(module) == "Pooling":
+            options = read_json(model, f"{module['path']}/config.json") or {}
+            flags = [key.removeprefix("pooling_mode_") for key in options if options[key] is True and "mode" in key]
+            return str(options.get("pooling_mode") or "+".join(flags))
+    return None
+
+
 @dataclass
 class Embedding:
     pooling: str = "mean"
@@ -44,18 +58,14 @@ class Embedding:
         settings = read_json(model, "sentence_bert_config.json") or {}
         embedding = cls(getattr(config, "pooling", "mean"), limit=settings.get("max_seq_length"))
         for module in read_json(model, "modules.json") or []:
-            kind = module["type"].rsplit(".", 1)[-1]
-            if kind == "Pooling":
-                options = read_json(model, f"{module['path']}/config.json") or {}
-                flags = [key.removeprefix("pooling_mode_") for key in options if options[key] is True and "mode" in key]
-                mode = str(options.get("pooling_mode") or "+".join(flags))
-                if mode not in POOLINGS:
-                    raise ValueError(f'{model} pools by "{mode}", which only sentence-transformers can run.')
-                embedding.pooling = POOLINGS[mode]
-            elif kind == "Normalize":
+            if kind_of(module) == "Normalize":
                 embedding.normalize = True
-            elif kind != "Transformer":
-                raise ValueError(f"{model} has a {kind} module, which only sentence-transformers can run.")
+            elif kind_of(module) not in ("Transformer", "Pooling"):
+                raise ValueError(f"{model} has a {kind_of(module)} module, which only sentence-transformers can run.")
+        if (mode := pooling_mode(model)) is not None:
+            if mode not in POOLINGS:
+                raise ValueError(f'{model} pools by "{mode}", which only sentence-transformers can run.')
+            embedding.pooling = POOLINGS[mode]
         return embedding
 
     def select(self, output: Any, mask: Tensor) -> Tensor:

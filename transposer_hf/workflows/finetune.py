@@ -23,6 +23,7 @@ from .runs import (
     COMPLETE,
     SEED,
     Run,
+    describe_device,
     load_config,
     load_model,
     load_tokenizer,
@@ -252,11 +253,3 @@ def finetune(
             hub.push(run.out, push_to_hub)
     (results,) = broadcast_object_list([results])
     return results
-
-
-def describe_device(args: TrainingArguments) -> str:
-    device = args.device
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
-    threads = f", threads: {torch.get_num_threads()}" if device.type == "cpu" else ""
-    processes = f", processes: {args.world_size}" if args.world_size > 1 else ""
-    return name + threads + processes + (", bfloat16" if args.bf16 else ", float16" if args.fp16 else "")

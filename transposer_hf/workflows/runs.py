@@ -90,6 +90,14 @@ def training_arguments(output_dir: str | Path, **overrides: Any) -> TrainingArgu
     return TrainingArguments(output_dir=str(output_dir), **defaults | overrides)
 
 
+def describe_device(args: TrainingArguments) -> str:
+    device = args.device
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
+    threads = f", threads: {torch.get_num_threads()}" if device.type == "cpu" else ""
+    processes = f", processes: {args.world_size}" if args.world_size > 1 else ""
+    return name + threads + processes + (", bfloat16" if args.bf16 else ", float16" if args.fp16 else "")
+
+
 class Run:
     """An output folder while a command trains into it.
 

@@ -1,0 +1,226 @@
+import json
+import math
+import os
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from huggingface_hub import ModelCard
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import modules
+from torch.testing import assert_close
+from transformers import AutoConfig, AutoModel, AutoTokenizer, BertTokenizer
+
+from transposer_hf import convert
+from transposer_hf.cli import main
+from transposer_hf.model.configuration_transposer import HEADS
+from transposer_hf.workflows import budget, runs
+from transposer_hf.workflows.conversion.distil import Recipe
+from transposer_hf.workflows.conversion.teacher import Teacher
+from transposer_hf.workflows.conversion.weights import FAMILIES, first_student
+
+WORDS = [f"w{number}" for number in range(50)]
+RECIPE = Recipe(tokens=128, learning_rate=3e-3)
+
+
+def auto_class(head):
+    return getattr(transformers, f"AutoModelFor{head}" if head else "AutoModel")
+
+
+def save_teacher(folder, family="bert", head=None, **options):
+    vocabulary = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", ".", *WORDS]
+    shape = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "max_position_embeddings": 66}
+    shape["hidden_dim" if family == "distilbert" else "intermediate_size"] = 24
+    if head in ("SequenceClassification", "TokenClassification"):
+        shape["id2label"] = {0: "O", 1: "B-X", 2: "I-X"}
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(family, vocab_size=len(vocabulary), pad_token_id=1, **shape | options)
+    model = auto_class(head).from_config(config).eval()
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            weight.add_((0.02 if "position" in name else 0.2) * torch.randn_like(weight))
+    model.save_pretrained(folder)
+    tokenizer = BertTokenizer({word: number for number, word in enumerate(vocabulary)}, model_max_length=64)
+    tokenizer.backend_tokenizer.enable_truncation(20)
+    tokenizer.backend_tokenizer.enable_padding(length=20)
+    tokenizer.save_pretrained(folder)
+    return model
+
+
+@pytest.fixture
+def text(tmp_path):
+    draw = random.Random(0)
+    lines = [" ".join(" ".join(draw.choices(WORDS, k=draw.randint(3, 8))) + "." for _ in range(2)) for _ in range(300)]
+    (tmp_path / "text.txt").write_text("\n".join(lines))
+    return tmp_path / "text.txt"
+
+
+def run(folder, text, steps, out="student", **options):
+    args = runs.training_arguments(folder, max_steps=steps, use_cpu=True, bf16=False, disable_tqdm=True)
+    return convert(folder / "teacher", text, folder / out, recipe=RECIPE, args=args, **options)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("head", [None, *HEADS])
+def test_with_all_attention_kept_the_student_is_the_teacher(family, head, tmp_path):
+    bert = save_teacher(tmp_path / "teacher", family, head)
+    first_student(Teacher.open(tmp_path / "teacher").twin, 3, range(3)).save_pretrained(tmp_path / "student")
+    student = auto_class(head).from_pretrained(tmp_path / "student")
+
+    real = torch.arange(64) < torch.tensor([[64], [9]])
+    batch = {"input_ids": torch.randint(2, 56, (2, 64)).masked_fill(~real, 1), "attention_mask": real.long()}
+    if family != "distilbert":
+        batch["token_type_ids"] = (torch.arange(64) > 4).long().expand(2, -1)
+    if head == "MultipleChoice":
+        batch = {name: tensor[None] for name, tensor in batch.items()}
+    ours = student(**batch)
+    for name, theirs in bert(**batch).items():
+        chosen = real if theirs.shape[:2] == real.shape else slice(None)
+        assert_close(ours[name][chosen], theirs[chosen], atol=1e-4, rtol=0)
+    assert student.config.id2label == bert.config.id2label
+
+
+@pytest.mark.parametrize("head", [None, *HEADS])
+def test_an_exact_student_agrees_fully(head, tmp_path, text):
+    save_teacher(tmp_path / "teacher", "distilbert", head)
+    results = run(tmp_path, text, 1, keep_attention=[0, 1, 2])
+    assert results["stages"] == {}
+    assert results["agreement"]["value"] == pytest.approx(1)
+    assert AutoTokenizer.from_pretrained(tmp_path / "student").model_max_length == 66
+
+
+@pytest.mark.parametrize(
+    ("head", "options", "mixers"),
+    [
+        (None, {}, ["transposition"] * 3),
+        ("SequenceClassification", {"layers": 2}, ["transposition"] * 2),
+        ("TokenClassification", {"keep_attention": [1]}, ["transposition", "attention", "transposition"]),
+        ("MaskedLM", {"layers": 1}, ["transposition"]),
+    ],
+)
+def test_training_brings_the_student_to_the_teacher(head, options, mixers, tmp_path, text):
+    bert = save_teacher(tmp_path / "teacher", head=head)
+    start = first_student(Teacher.open(tmp_path / "teacher").twin, len(mixers), options.get("keep_attention", ()))
+    run(tmp_path, text, 80, **options)
+    student = auto_class(head).from_pretrained(tmp_path / "student")
+    unseen = [" ".join(random.Random(seed).choices(WORDS, k=6)) + "." for seed in range(1, 200)]
+    batch = AutoTokenizer.from_pretrained(tmp_path / "student")(unseen, return_tensors="pt")
+    before, after = ((model(**batch)[0] - bert(**batch)[0]).square().mean() for model in (start, student))
+    assert after < before / 2
+    assert student.config.layer_mixers == mixers
+    assert student(torch.randint(56, (1, 700)))[0].isfinite().all()
+
+
+@pytest.mark.parametrize("pooling", ["mean", "cls", "weightedmean"])
+def test_a_sentence_transformer_keeps_its_modules_and_prompts(pooling, tmp_path, text):
+    save_teacher(tmp_path / "bare")
+    parts = [
+        modules.Transformer(str(tmp_path / "bare")),
+        modules.Pooling(16, pooling),
+        modules.Dense(16, 8),
+        modules.Normalize(),
+    ]
+    teacher = SentenceTransformer(modules=parts, prompts={"query": "w1 w2 "}, device="cpu")
+    teacher.save(str(tmp_path / "teacher"), create_model_card=False)
+    run(tmp_path, text, 1, keep_attention=[0, 1, 2])
+    texts = ["w3 w4 w5", "w9"]
+    ours = SentenceTransformer(str(tmp_path / "student"), device="cpu").encode(texts, prompt_name="query")
+    np.testing.assert_allclose(ours, teacher.encode(texts, prompt_name="query"), atol=1e-4)
+
+
+def test_no_length_limit_is_carried_over(tmp_path, text):
+    save_teacher(tmp_path / "bare")
+    SentenceTransformer(str(tmp_path / "bare"), device="cpu").save(str(tmp_path / "teacher"), create_model_card=False)
+    (tmp_path / "teacher/sentence_bert_config.json").write_text('{"max_seq_length": 32, "do_lower_case": false}')
+    AutoTokenizer.from_pretrained(tmp_path / "bare").save_pretrained(tmp_path / "teacher")
+    run(tmp_path, text, 2)
+    student, long = tmp_path / "student", "w1 " * 3000
+    saved = json.loads((student / "tokenizer.json").read_text())
+    assert saved["truncation"] is saved["padding"] is None
+    assert not hasattr(AutoConfig.from_pretrained(student), "max_position_embeddings")
+    assert len(AutoTokenizer.from_pretrained(student)(long, truncation=True, padding="max_length").input_ids) == 3002
+    assert len(SentenceTransformer(str(student), device="cpu").encode(long, output_value="token_embeddings")) == 3002
+
+
+def test_an_interrupted_run_ends_with_the_same_weights(tmp_path, text, monkeypatch):
+    save_teacher(tmp_path / "teacher")
+    whole = run(tmp_path, text, 20, out="whole")
+    step, steps = budget.Budget.on_step_end, []
+
+    def interrupt(*args, **kwargs):
+        steps.append(args[2].global_step)
+        if len(steps) in (2, 12):  # once in each stage
+            raise KeyboardInterrupt
+        step(*args, **kwargs)
+
+    monkeypatch.setattr(runs, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(budget.Budget, "on_step_end", interrupt)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            run(tmp_path, text, 20)
+    resumed = run(tmp_path, text, 20)
+    assert len(steps) == 22
+    assert resumed["stages"]["distil"]["tokens"] == whole["stages"]["distil"]["tokens"]
+    assert_close(*(AutoModel.from_pretrained(tmp_path / name).state_dict() for name in ("student", "whole")))
+
+
+def test_the_command_reports_and_writes_a_card(tmp_path, text, capsys):
+    save_teacher(tmp_path / "teacher", head="SequenceClassification")
+    (tmp_path / "teacher/README.md").write_text("---\nlicense: mit\n---\n")
+    command = ["convert", str(tmp_path / "teacher"), "--data", str(text), "--out", str(tmp_path / "student")]
+    assert main([*command, "--minutes", "0.01"]) == 0
+    results, card = (
+        json.loads((tmp_path / "student/results.json").read_text()),
+        ModelCard.load(tmp_path / "student/README.md"),
+    )
+    assert results["stages"]["distil"]["steps"] >= 1
+    printed = capsys.readouterr().out
+    for figure in (f"{results['agreement']['value']:.3f}", f"{results['speed']['sentences, shuffled']:.2f}x"):
+        assert figure in printed and figure in card.text
+    assert card.data.license == "mit" and "converted from teacher" in card.text and str(tmp_path) not in str(card)
+    assert main(command) == 1
+    assert "--overwrite" in capsys.readouterr().err
+
+
+def test_two_processes_share_a_budget_of_minutes(tmp_path, text):
+    save_teacher(tmp_path / "teacher", head="SequenceClassification")
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    command = [
+        "-m",
+        "transposer_hf",
+        "convert",
+        "teacher",
+        "--data",
+        str(text),
+        "--out",
+        "student",
+        "--minutes",
+        "0.03",
+    ]
+    subprocess.run(
+        [*launch, *command], cwd=tmp_path, env=os.environ | {"ACCELERATE_USE_CPU": "true"}, check=True, timeout=200
+    )
+    results = json.loads((tmp_path / "student/results.json").read_text())
+    assert "processes: 2" in results["device"]
+    assert results["stages"]["distil"]["tokens"] >= 2 * 1024 * results["stages"]["distil"]["steps"]
+
+
+@pytest.mark.parametrize(
+    ("family", "fields", "options", "message"),
+    [
+        ("electra", {}, {}, "electra. These can be converted: BERT and MiniLM, DistilBERT, RoBERTa, XLM-RoBERTa"),
+        ("bert", {"is_decoder": True}, {}, "decoder"),
+        ("bert", {}, {"layers": 4}, "--layers is 4"),
+        ("bert", {}, {"layers": 2, "keep_attention": [2]}, "0 to 1"),
+        ("bert", {}, {"minutes": math.nan}, "--minutes"),
+    ],
+)
+def test_refusals_come_before_the_data_is_read(family, fields, options, message, tmp_path):
+    save_teacher(tmp_path / "teacher", family, **fields)
+    with pytest.raises(ValueError, match=message):
+        convert(tmp_path / "teacher", "missing.txt", tmp_path / "student", **options)
+    assert not (tmp_path / "student").exists()

@@ -1,0 +1,102 @@
+"""The checkpoint to convert: its model, its tokenizer, and the files around them that the student inherits."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import transformers
+from huggingface_hub import metadata_load
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
+from transformers.utils import cached_file
+
+from ...model.configuration_transposer import HEADS
+from ...tasks.embedding import POOLINGS, pooling_mode, read_json
+from ..runs import load_config, load_model, load_tokenizer, resolve_model, write_json
+from .weights import FAMILIES, as_transposer
+
+# Older tokenizers keep their last call's truncation and padding under these names.
+SAVED_CALL = ("max_length", "stride", "truncation_strategy", "pad_to_multiple_of", "pad_token_type_id", "max_len")
+
+
+def check_family(model: str | Path) -> PreTrainedConfig:
+    fields, _ = PreTrainedConfig.get_config_dict(resolve_model(model))
+    found = fields.get("model_type")
+    if found in FAMILIES and (
+        fields.get("is_decoder") or fields.get("position_embedding_type", "absolute") != "absolute"
+    ):
+        found = f"{found} with a decoder's mask or relative positions"
+    if found not in FAMILIES:
+        kind = f"has the architecture {found}" if found else "has no config.json that names an architecture"
+        raise ValueError(f"{model} {kind}. These can be converted: {', '.join(FAMILIES.values())}.")
+    return load_config(model)
+
+
+@dataclass
+class Teacher:
+    source: str  # a folder or a Hub id
+    model: PreTrainedModel
+    twin: PreTrainedModel  # the same function as a Transposer, which shares a student's layout and skips padding
+    tokenizer: PreTrainedTokenizerBase
+    head: str | None  # one of `HEADS`
+    modules: list[dict[str, Any]]  # of sentence-transformers
+
+    @classmethod
+    def open(cls, model: str | Path) -> Self:
+        architecture, source = "".join(check_family(model).architectures or []), resolve_model(model)
+        modules = read_json(source, "modules.json") or []
+        head = next((head for head in HEADS if architecture.replace("PreTraining", "MaskedLM").endswith(head)), None)
+        pooling, mode = "first", pooling_mode(source)
+        if mode is not None:  # the student keeps the module itself; this pooling only steers its training
+            head, pooling = None, POOLINGS.get(mode, "mean")
+
+        auto_class = getattr(transformers, f"AutoModelFor{head}" if head else "AutoModel")
+        bert, loading = load_model(auto_class, model, output_loading_info=True)
+        missing = sorted(loading["missing_keys"])
+        if head is None and (mode is not None or any("pooler" in name for name in missing)):
+            bert.pooler, missing = None, [name for name in missing if "pooler" not in name]
+        if missing:
+            raise ValueError(f"{model} lacks weights that a {type(bert).__name__} needs, such as {missing[0]}.")
+        return cls(source, bert.eval(), as_transposer(bert, head, pooling), load_tokenizer(model), head, modules)
+
+    @property
+    def limit(self) -> int:
+        """The longest text to learn from, in tokens."""
+        return min(self.twin.config.num_positions, 512)
+
+    @property
+    def prompts(self) -> list[str]:
+        return list((read_json(self.source, "config_sentence_transformers.json") or {}).get("prompts", {}).values())
+
+    @property
+    def card(self) -> dict[str, Any]:
+        """The metadata of its model card."""
+        path = self.file("README.md")
+        return (path and metadata_load(path)) or {}
+
+    def file(self, name: str) -> str | None:
+        return cached_file(self.source, name, _raise_exceptions_for_missing_entries=False)
+
+    def save_around(self, student: PreTrainedModel, folder: Path) -> None:
+        """Save the tokenizer and any sentence-transformers modules, with no length limit but the student's own."""
+        limited = student.config.positions == "learned"
+        self.tokenizer.model_max_length = student.config.num_positions if limited else VERY_LARGE_INTEGER
+        self.tokenizer.backend_tokenizer.no_truncation()
+        self.tokenizer.backend_tokenizer.no_padding()
+        for name in SAVED_CALL:
+            self.tokenizer.init_kwargs.pop(name, None)
+        self.tokenizer.save_pretrained(folder)
+
+        names = ["modules.json", "config_sentence_transformers.json", "LICENSE", "NOTICE"]
+        for path in filter(None, (module["path"] for module in self.modules)):
+            if not (folder / path).resolve().is_relative_to(folder.resolve()):
+                raise ValueError(f'modules.json of {self.source} names "{path}", which is outside the model.')
+            names += [f"{path}/{name}" for name in ("config.json", "model.safetensors", "pytorch_model.bin")]
+        for name in names:
+            if found := self.file(name):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(found, folder / name)
+        if (settings := read_json(self.source, "sentence_bert_config.json")) is not None:
+            settings.pop("max_seq_length", None)
+            write_json(folder / "sentence_bert_config.json", settings)

@@ -1,0 +1,144 @@
+"""Convert a BERT-like model into a Transposer."""
+
+import copy
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from accelerate.utils import broadcast_object_list
+from transformers import TrainingArguments, set_seed
+
+from ..data import find_columns
+from ..data.corpus import Corpus, Source
+from ..reports.conversion import write_conversion_card
+from .conversion.distil import Distiller, Recipe, train_stage
+from .conversion.lessons import Lessons
+from .conversion.measure import agreement, speed
+from .conversion.teacher import Teacher, check_family
+from .conversion.weights import first_student
+from .runs import Run, describe_device, public_name, training_arguments, write_json
+from .tables import Data, data_name, open_data, read_texts
+
+MOST_CHARACTERS = 300_000_000  # taken from one source; a larger one is sampled
+
+
+def read_source(data: Data, text: Sequence[str], encoding: str | None) -> Source:
+    """The text of the train split only, so that the others can still judge the student."""
+    name, tables = data_name(data), open_data(data, encoding)
+    if "train" not in tables:
+        raise ValueError(f"{name} has no train split. Its splits are: {', '.join(tables)}.")
+    table = tables["train"]
+    columns = find_columns(table, name, text=text, labelled=False)
+    if table.data.nbytes > MOST_CHARACTERS:
+        count = math.ceil(len(table) * MOST_CHARACTERS / table.data.nbytes)
+        table = table.select(np.linspace(0, len(table) - 1, count).astype(int), keep_in_memory=True)
+    cells = table.select_columns([*columns.text, *([columns.pair] if columns.pair else [])])[:]
+    pairs = read_texts(cells, [columns.pair]) if columns.pair else [None] * len(table)
+    return Source.from_rows(zip(read_texts(cells, columns.text), pairs, strict=True))
+
+
+def convert(
+    model: str | Path,
+    data: Data | Sequence[Data],
+    out: str | Path,
+    *,
+    minutes: float = 10.0,
+    layers: int | None = None,
+    keep_attention: Collection[int] = (),
+    text: Sequence[str] = (),
+    encoding: str | None = None,
+    seed: int | None = None,
+    learning_rate: float | None = None,
+    batch_size: int | None = None,
+    overwrite: bool = False,
+    recipe: Recipe | None = None,
+    args: TrainingArguments | None = None,
+) -> dict[str, Any]:
+    """Distil `model` into a Transposer on unlabelled `data`, save it in `out`, and return its `results.json`.
+
+    An interrupted run resumes when it is called again with the same arguments.
+
+    Args:
+        model: A folder or a Hub id: BERT, MiniLM, DistilBERT, RoBERTa or XLM-RoBERTa, bare, with a head, or as a
+            sentence-transformers model.
+        data: One or several files, folders, Hub ids or data sets.
+        minutes: How long to train.
+        layers: The student's depth, if it is to be shallower than the teacher.
+        keep_attention: The student's layers, counted from 0, that keep the teacher's attention.
+        text: The columns that hold the text, if they cannot be told from their names and content.
+        batch_size: Rows a step on each device, in place of the recipe's tokens.
+        recipe: The batches, learning rate and losses, in place of `Recipe.default`.
+        args: Precision, optimiser, workers and logging. If it sets `max_steps`, that is the budget, not `minutes`.
+    """
+    for flag, number in {"minutes": minutes, "learning-rate": learning_rate, "batch-size": batch_size}.items():
+        if number is not None and not 0 < number < math.inf:
+            raise ValueError(f"--{flag} is {number}, and must be above 0.")
+    depth = check_family(model).num_hidden_layers
+    layers = depth if layers is None else layers
+    if not 1 <= layers <= depth:
+        raise ValueError(f"--layers is {layers}, and {model} has {depth}. Choose from 1 to that.")
+    if not set(keep_attention) <= set(range(layers)):
+        raise ValueError(f"--keep-attention is {list(keep_attention)}, and the student's layers are 0 to {layers - 1}.")
+    sources = list(data) if isinstance(data, list | tuple) else [data]
+    corpus, held_back = Corpus([read_source(source, text, encoding) for source in sources]).hold_back()
+
+    args = copy.copy(args) if args else training_arguments(out, adam_beta2=0.98)
+    steps, args.seed = args.max_steps, args.seed if seed is None else seed
+    args.per_device_train_batch_size, args._n_gpu = 1, min(args.n_gpu, 1)  # an item is a whole batch for one device
+    args.train_sampling_strategy, args.remove_unused_columns = "sequential", False
+    set_seed(args.seed)
+    teacher = Teacher.open(model)
+    student = first_student(teacher.twin, layers, keep_attention).to(args.device)
+    twin = teacher.twin.to(args.device)
+    recipe = recipe or Recipe.default(twin, teacher.head, args.device)
+    recipe = replace(recipe, learning_rate=learning_rate or recipe.learning_rate)
+
+    results: dict[str, Any] = {
+        "teacher": {
+            "name": public_name(model),
+            "from_hub": not Path(teacher.source).exists(),
+            "license": teacher.card.get("license"),
+            "layers": depth,
+        },
+        "head": teacher.head,
+        "sentence_transformers": bool(teacher.modules),
+        "mixers": student.config.layer_mixers,
+        "data": [data_name(source) for source in sources],
+        "recipe": asdict(recipe) | {"rows": batch_size, "seed": args.seed},
+        "budget": {"steps": steps} if steps > 0 else {"minutes": minutes},
+    }
+    run = Run(out, {"results": results, "text": corpus.digest(), "processes": args.world_size}, overwrite=overwrite)
+    results["device"], results["stages"] = describe_device(args), {}
+    exact = len(set(keep_attention)) == depth
+    for stage, share in {} if exact else {"fit": recipe.fit_share, "distil": 1 - recipe.fit_share}.items():
+        lessons = Lessons(
+            corpus,
+            teacher.tokenizer,
+            recipe.mix,
+            limit=teacher.limit,
+            tokens=recipe.tokens,
+            rows=batch_size,
+            noise=recipe.noise,
+            prompts=teacher.prompts,
+            seed=f"{args.seed} {stage}",
+        )
+        args.max_steps = math.ceil(share * steps) if steps > 0 else len(lessons)
+        distiller = Distiller(student.base_model, twin, teacher.head, recipe, fit=stage == "fit")
+        seconds = None if steps > 0 else share * minutes * 60
+        results["stages"][stage] = train_stage(run, stage, distiller, lessons, args, seconds)
+    run.processes.wait_for_everyone()
+
+    if run.is_main:
+        teacher.model.to(args.device)
+        results["agreement"] = agreement(student, teacher, held_back, recipe)
+        results["speed"] = speed(student, teacher, held_back)
+        with run.finish() as folder:
+            student.save_pretrained(folder)
+            teacher.save_around(student, folder)
+            write_json(folder / "results.json", results)
+            write_conversion_card(folder, public_name(out), results)
+    (results,) = broadcast_object_list([results])
+    return results
