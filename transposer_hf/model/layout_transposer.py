@@ -1,32 +1,35 @@
 """Where a batch's real tokens are. Built once a forward pass, it holds every host synchronisation.
 
-Shapes: B texts padded to L, N packed tokens, M chunks of C tokens, R tokens whose word repeats in their text.
+Shapes: B texts padded to L, N packed tokens, M chunks of C tokens, H heads, R tokens whose word repeats in their text.
 """
 
 import torch
 from torch import Tensor
 
 from .configuration_transposer import TransposerConfig
-from .operations_transposer import add_into
+from .operations_transposer import add_into, reuse, widen
 
-# What a chunk costs beside its tokens, counted in tokens: its slots, and for part of a text its halo and sums too.
-WHOLE_COST, PART_COST = 16, 32
+# What a chunk's slots cost, counted in tokens. Where a text has several chunks, their slots must be summed as well.
+WHOLE_COST, PART_COST = 14, 28
 
 
 def chunk_size(lengths: list[int], window: int) -> int:
     """The size that wastes least. Chunks must tile the windows, unless every text lies within two of them."""
-    sizes = [size for size in (16, 32, 64, 128) if window % size == 0] + [window]
+    longest = max(lengths)
+    sizes = [size for size in (16, 24, 32, 48, 64, 128, window) if longest <= 2 * window or window % size == 0]
     costs = {size: sum(-(-length // size) for length in lengths) * (size + PART_COST) for size in sizes}
-    if (longest := max(lengths)) <= 2 * window:
+    if longest <= 2 * window:
         costs[longest] = len(lengths) * (longest + WHOLE_COST)
     return min(costs, key=costs.__getitem__)
 
 
 class Layout:
-    """Moves states between three forms: padded [B, L, ...], packed [N, ...] and chunked [C, M, ...].
+    """Moves states between the form that users see and those that are fast.
 
-    Linear layers work on packed tokens. Mixers work on chunks, each a run of one text's real tokens. Chunks lie along
-    the second axis so that chunks and heads merge into the batch axis of a matrix product without a copy.
+    padded   [B, L, F]      inputs and outputs
+    packed   [N, F]         the real tokens, text after text: for linear layers and norms
+    chunked  [M, H, C, f]   runs of one text's tokens, by head: for the matrix products of slots
+    spaced   [rows, T, F]   texts with zeros between them: for the convolution
 
     While a graph is traced, no shape may depend on the mask. Padding is then packed too, behind its text, as filler.
     """
@@ -38,61 +41,62 @@ class Layout:
         self.mask = torch.ones(words.shape[:2], dtype=torch.bool, device=words.device) if mask is None else mask != 0
         self.lengths = self.mask.sum(1)  # [B]
         self.filler: Tensor | None = None  # [N, 1] true at packed tokens that are not real, if there are any
-        window = config.window_size
+        self.heads, window = config.num_heads, config.window_size
 
         if self.traced:
             self.longest, self.has_padding, has_filler = self.width, True, True
             flat = torch.arange(self.batch * self.width, device=words.device)
-            self.text = flat // self.width
-            self.place = flat - self.text * self.width  # ONNX has no `%` by a dynamic size
-            self.index = (flat + (self.text + ~self.mask.flatten()) * self.width).argsort()
-            self.starts = flat[: self.batch] * self.width
-            size, each = torch.sym_min(self.width, window), (self.width + window - 1) // window
+            self.index = (flat + (flat // self.width + ~self.mask.flatten()) * self.width).argsort()
+            self.size, each = torch.sym_min(self.width, window), (self.width + window - 1) // window
+            spans, counts = torch.full_like(self.lengths, self.width), torch.full_like(self.lengths, each)
             self.chunk_text = torch.arange(self.batch * each, device=words.device) // each
-            first_chunk = flat[: self.batch] * each
         else:
             lengths = self.lengths.tolist()
             self.longest, self.has_padding, has_filler = max(lengths), min(lengths) < self.width, 0 in lengths
             packed, spans = self.mask.clone(), self.lengths.clamp(min=1)
             packed[:, 0] |= self.lengths == 0  # one filler stands for an empty text
             self.index = packed.flatten().nonzero().squeeze(1)  # [N] each packed token's place in the padded batch
-            self.text, self.starts = self.index // self.width, spans.cumsum(0) - spans  # [N]; [B] first packed tokens
-            self.place = torch.arange(len(self.index), device=words.device) - self.starts[self.text]  # [N] in its text
-            size = chunk_size([max(length, 1) for length in lengths], window)
-            counts = (spans + size - 1) // size
-            self.chunk_text, first_chunk = torch.repeat_interleave(counts), counts.cumsum(0) - counts  # [M]; [B]
+            self.size = chunk_size([max(length, 1) for length in lengths], window)
+            counts = (spans + self.size - 1) // self.size
+            self.chunk_text = torch.repeat_interleave(counts)  # [M]
+        self.text, self.starts = self.index // self.width, spans.cumsum(0) - spans  # [N]; [B] first packed tokens
+        self.place = torch.arange(self.text.shape[0], device=words.device) - self.starts[self.text]  # [N] in its text
         if has_filler:
             self.filler = (self.place >= self.lengths[self.text])[:, None]
 
         # Within two windows, every token reaches its whole text, so local and global heads do the same.
         self.windowed = self.traced or self.longest > 2 * window
-        self.whole = not self.windowed and self.longest <= size  # each text is one chunk
-        self.dense = self.whole and not self.has_padding
-        self.halo = 0 if self.whole else config.kernel_size // 2
-        if self.dense:  # pack in the chunks' order, so that the two forms share their memory
-            self.index = self.index.view(self.batch, self.width).T.flatten()
-            self.text, self.place, self.starts = self.index // self.width, self.index % self.width, self.chunk_text
-        else:
-            self._cut_chunks(size, first_chunk, window)
+        self.whole = not self.windowed and self.longest <= self.size  # each text is one chunk
+        self.dense = not self.has_padding and self.width % self.size == 0  # the chunks are views of the packed tokens
+        if self.windowed or not self.dense:
+            self._cut_chunks(counts.cumsum(0) - counts, window)
         if "transposition" in config.layer_mixers:
             self._group_words(self.pack(words))
+            if self.has_padding and not self.traced:
+                self._space_texts(config.kernel_size // 2)
 
-    def _cut_chunks(self, size: int, first_chunk: Tensor, window: int) -> None:
+    def _cut_chunks(self, first_chunk: Tensor, window: int) -> None:
         count, device = self.chunk_text.shape[0], self.text.device
-        begin = (torch.arange(count, device=device) - first_chunk[self.chunk_text]) * size  # [M] in its text
-        places = torch.arange(size + 2 * self.halo, device=device)[:, None] - self.halo + begin  # [halo + C + halo, M]
-        inside = (places >= 0) & (places < self.lengths[self.chunk_text])
-        # A cell outside its text copies that text's first token, so that not even a NaN crosses between texts.
-        source = places * inside + self.starts[self.chunk_text]
-        inner = slice(self.halo, self.halo + size)
-        self._with_halo = source.flatten(), inside.reshape(-1, 1)
-        self._without_halo = source[inner].flatten(), inside[inner].reshape(-1, 1)
-        chunk = first_chunk[self.text] + self.place // size  # [N]
-        self._cell = (self.place - begin[chunk]) * count + chunk  # [N] among the C x M
+        begin = (torch.arange(count, device=device) - first_chunk[self.chunk_text]) * self.size  # [M] in its text
+        places = begin[:, None] + torch.arange(self.size, device=device)  # [M, C]
+        inside = places < self.lengths[self.chunk_text, None]
+        # A cell past its text copies that text's first token, so that not even a NaN crosses between texts.
+        source, head = places * inside + self.starts[self.chunk_text, None], torch.arange(self.heads, device=device)
+        self._inside = inside[:, None, :, None]
+        self._to_chunks = (source[:, None] * self.heads + head[:, None]).flatten()  # [M * H * C] among N * H
+        chunk = first_chunk[self.text] + self.place // self.size  # [N]
+        cell = (chunk[:, None] * self.heads + head) * self.size + (self.place - begin[chunk])[:, None]
+        self._from_chunks = cell.flatten()  # [N * H] among M * H * C
         if self.windowed:
             # Windows are numbered through the batch, with an empty one before and after each text.
             self.chunk_window = (begin % window == 0).cumsum(0) + self.chunk_text  # [M]
             self.num_windows = count + self.batch + 1 if self.traced else int(self.chunk_window[-1]) + 2
+
+    def _space_texts(self, gap: int) -> None:
+        tokens = torch.arange(len(self.text), device=self.text.device)
+        self._from_spaced = tokens + gap * self.text  # [N] among T
+        source = tokens.new_full((len(tokens) + gap * (self.batch - 1),), -1).index_copy_(0, self._from_spaced, tokens)
+        self._to_spaced, self._gaps = source.clamp(min=0), (source < 0).nonzero().squeeze(1)
 
     def _group_words(self, words: Tensor) -> None:
         if words.ndim == 2:
@@ -111,37 +115,48 @@ class Layout:
             self.num_groups = len(groups)
         others = others[self.repeated, None]
         self.others = others.clamp(min=1)  # [R, 1] how often the word occurs elsewhere in the text
-        self.has_others = others > 0  # [R, 1] false only while tracing
+        self.has_others = others[..., None] > 0  # [R, 1, 1] false only while tracing
 
     def pack(self, padded: Tensor) -> Tensor:
         """[B, L, ...] -> [N, ...]"""
-        return padded.flatten(0, 1).index_select(0, self.index)
+        flat = padded.flatten(0, 1)
+        return flat.index_select(0, self.index) if self.has_padding else flat
 
     def unpack(self, packed: Tensor, fill: float = 0.0) -> Tensor:
         """[N, F] -> [B, L, F], with `fill` at the padding."""
-        if self.dense:
-            return self.chunk(packed).transpose(0, 1).contiguous()
         if self.filler is not None:
             packed = packed.masked_fill(self.filler, fill)
         if self.has_padding:
-            packed = packed.new_full((self.batch * self.width, packed.shape[1]), fill).index_copy_(
-                0, self.index, packed
-            )
-        return packed.unflatten(0, (self.batch, self.width))
+            padded = packed.new_full((self.batch * self.width, packed.shape[1]), fill)
+            packed = padded.index_copy_(0, self.index, packed)
+        return packed.view(self.batch, self.width, -1)
 
-    def chunk(self, packed: Tensor, zeros: bool = True, halo: bool = False) -> Tensor:
-        """[N, F] -> [C, M, F]. Cells outside the text are zeros, or else copies of its first token."""
-        if not self.dense:
-            source, inside = self._with_halo if halo else self._without_halo
-            packed = packed.index_select(0, source)
-            if zeros:
-                packed.mul_(inside.to(packed.dtype))
-        return packed.view(-1, self.chunk_text.shape[0], packed.shape[1])
+    def chunk(self, packed: Tensor, zeros: bool = False) -> Tensor:
+        """[N, H * f] -> [M, H, C, f]. Cells past a text's end are `zeros`, or else copies of its first token."""
+        count = self.chunk_text.shape[0]
+        if self.dense:
+            return packed.view(count, self.size, self.heads, -1).transpose(1, 2)
+        cells = packed.reshape(packed.shape[0] * self.heads, -1).index_select(0, self._to_chunks)
+        cells = cells.view(count, self.heads, self.size, -1)
+        return torch.mul(cells, self._inside.to(cells.dtype), out=reuse(cells)) if zeros else cells
 
     def unchunk(self, chunked: Tensor) -> Tensor:
-        """[C, M, ...] -> [N, F]"""
-        cells = chunked.reshape(chunked.shape[0] * chunked.shape[1], -1)
-        return cells if self.dense else cells.index_select(0, self._cell)
+        """[M, H, C, f] -> [N, H, f]"""
+        if self.dense:
+            return chunked.transpose(1, 2).flatten(0, 1)
+        return chunked.flatten(0, 2).index_select(0, self._from_chunks).view(-1, self.heads, chunked.shape[3])
+
+    def space(self, packed: Tensor) -> Tensor:
+        """[N, F] -> [rows, T, F]: a row for each text, or if their lengths differ one row for all."""
+        if self.has_padding and not self.traced:
+            return packed.index_select(0, self._to_spaced).index_fill_(0, self._gaps, 0)[None]
+        packed = packed if self.filler is None else packed.masked_fill(self.filler, 0)
+        return packed.view(self.batch, self.width, -1)
+
+    def unspace(self, spaced: Tensor) -> Tensor:
+        """[rows, T, F] -> [N, F]"""
+        flat = spaced.flatten(0, 1)
+        return flat.index_select(0, self._from_spaced) if self.has_padding and not self.traced else flat
 
     def total(self, sums: Tensor) -> Tensor:
         """Adds what each chunk holds into its text: [M, ...] -> [B, ...]"""
@@ -163,10 +178,10 @@ class Layout:
         if how == "first":
             pooled = packed.index_select(0, self.starts)
         elif how == "mean":
-            sums = self.chunk(packed).sum(0, dtype=torch.promote_types(packed.dtype, torch.float32))
+            sums = widen(self.chunk(packed, zeros=True)).sum(2).flatten(1)  # [M, D]
             pooled = (self.total(sums) / self.lengths.clamp(min=1)[:, None]).to(packed.dtype)
         else:
-            peaks = self.chunk(packed, zeros=False).amax(0)  # [M, D]
+            peaks = self.chunk(packed).amax(2).flatten(1)  # [M, D]
             pooled = peaks.new_full((self.batch, peaks.shape[1]), torch.finfo(peaks.dtype).min)
             pooled = pooled.scatter_reduce(0, self.chunk_text[:, None].expand_as(peaks), peaks, "amax")
         return pooled if self.filler is None else pooled.masked_fill(self.lengths[:, None] == 0, 0)

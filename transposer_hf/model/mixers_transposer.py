@@ -18,18 +18,11 @@ WRITE_LIMIT = 30.0
 
 
 class Sums(NamedTuple):
-    """All that a token needs from beyond its own chunk and halo, in float32 or wider."""
+    """All that a token needs from beyond its neighbours, in float32 or wider."""
 
     slots: Tensor  # [M, H, K, d] each chunk's sum of exp(write) * value
     weights: Tensor  # [M, H, K, 1] each chunk's sum of exp(write)
     words: Tensor  # [groups, D] each repeated word's sum of values
-
-
-class Values(NamedTuple):
-    """The value projection in the forms that both halves of the block read."""
-
-    chunked: Tensor  # [halo + C + halo, M, D]
-    repeated: Tensor  # [R, D] in float32 or wider
 
 
 class Transposition(nn.Module):
@@ -55,70 +48,62 @@ class Transposition(nn.Module):
         self.read = Linear(size, self.heads * config.num_slots)
         self.gates = Linear(size, 3 * self.heads)
         self.output = Linear(size, size)
-        self.kernel = nn.Parameter(torch.empty(size, 1, config.kernel_size, 1))
+        self.kernel = nn.Parameter(torch.empty(size, 1, 1, config.kernel_size))
         self.shift = nn.Parameter(torch.empty(self.heads, 1, size // self.heads))
         self.far_scale = nn.Parameter(torch.empty(self.heads, 1, size // self.heads))
         self.same_scale = nn.Parameter(torch.empty(size))
         self.same_bias = nn.Parameter(torch.empty(size))
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        packed = self.value(x)
-        values = Values(layout.chunk(packed, halo=True), widen(packed.index_select(0, layout.repeated)))
-        return self.spread(x, values, layout, self.gather(x, values, layout))
+        value = self.value(x)
+        return self.spread(x, value, layout, self.gather(x, value, layout))
 
-    def gather(self, x: Tensor, values: Values, layout: Layout) -> Sums:
-        write = widen(self.write(x))
-        weights = layout.chunk(torch.clamp(write, -WRITE_LIMIT, WRITE_LIMIT, out=reuse(write)).exp_())  # [C, M, H * K]
-        inner = widen(values.chunked[layout.halo : -layout.halo or None])
+    def gather(self, x: Tensor, value: Tensor, layout: Layout) -> Sums:
+        write, value = widen(self.write(x)), widen(value)
+        weights = torch.clamp(write, -WRITE_LIMIT, WRITE_LIMIT, out=reuse(write)).exp_()
+        weights = layout.chunk(weights, zeros=True)  # [M, H, C, K]
         with without_autocast(x):  # these sums overflow float16
-            slots = torch.bmm(self.by_head(weights).mT, self.by_head(inner))  # [M * H, K, d]
-        shape = (weights.shape[1], self.heads, slots.shape[1], -1)
-        return Sums(
-            slots.view(shape), weights.sum(0).view(shape), add_into(layout.num_groups, layout.group, values.repeated)
-        )
+            slots = weights.contiguous().mT @ layout.chunk(value)
+        words = add_into(layout.num_groups, layout.group, value.index_select(0, layout.repeated))
+        return Sums(slots, weights.sum(2)[..., None], words)
 
-    def spread(self, x: Tensor, values: Values, layout: Layout, sums: Sums) -> Tensor:
+    def spread(self, x: Tensor, value: Tensor, layout: Layout, sums: Sums) -> Tensor:
         """Uses `sums` up: it may overwrite them."""
-        gates = 2 * self.gates(x).sigmoid()  # [N, 3 * H]
-        chunked = layout.chunk(gates, zeros=False)
-        gate_near, gate_far, _ = chunked.view(*chunked.shape[:2], 3, self.heads, 1).unbind(2)  # [C, M, H, 1]
-        y = self.near(values, layout)
+        gates = 2 * self.gates(x).sigmoid()
+        gate_near, gate_far, gate_same = gates.view(-1, 3, self.heads, 1).unbind(1)  # [N, H, 1]
+        y = self.near(value, layout)
         y = torch.mul(y, gate_near, out=reuse(y))
-        y = layout.unchunk(torch.addcmul(y, self.far(x, layout, sums), gate_far, out=reuse(y)))
+        y = torch.addcmul(y, self.far(x, layout, sums), gate_far, out=reuse(y))
         if layout.num_groups or torch.is_grad_enabled():  # distributed training wants every parameter used
-            gate_same = gates.index_select(0, layout.repeated)[:, 2 * self.heads :] * layout.has_others  # [R, H]
-            same = self.same(values, layout, sums) * gate_same[..., None]
-            y.index_add_(0, layout.repeated, same.flatten(1).to(y.dtype))
-        return self.output(y)
+            same = self.same(value, layout, sums)
+            same = torch.mul(same, gate_same.index_select(0, layout.repeated) * layout.has_others, out=reuse(same))
+            y = y.flatten(1).index_add_(0, layout.repeated, same.flatten(1).to(y.dtype))
+        return self.output(y.flatten(1))
 
-    def near(self, values: Values, layout: Layout) -> Tensor:
-        """[C, M, H, d]"""
-        size, _, width, _ = self.kernel.shape
-        image = values.chunked[None].permute(0, 3, 1, 2)  # [1, D, C, M] with channels last: the fast convolution
-        near = F.conv2d(image, self.kernel, padding=(width // 2 - layout.halo, 0), groups=size)
-        return near.permute(0, 2, 3, 1).view(*near.shape[2:], self.heads, -1)
+    def near(self, value: Tensor, layout: Layout) -> Tensor:
+        """[N, H, d]"""
+        size, _, _, width = self.kernel.shape
+        image = layout.space(value)[:, None].permute(0, 3, 1, 2)  # [rows, D, 1, T], channels last: the fast kernel
+        near = F.conv2d(image, self.kernel, padding=(0, width // 2), groups=size)
+        return layout.unspace(near.squeeze(2).mT).reshape(value.shape[0], self.heads, -1)
 
     def far(self, x: Tensor, layout: Layout, sums: Sums) -> Tensor:
-        """[C, M, H, d]"""
+        """[N, H, d]"""
         slots = layout.reach(sums.slots, self.global_heads)
         weights = layout.reach(sums.weights, self.global_heads).clamp(min=1e-18)  # an empty text has none
         slots = torch.div(slots, weights, out=reuse(slots))
         slots = torch.maximum(slots, -self.shift, out=reuse(slots))  # ReLU(slots + shift) - shift
         slots = torch.mul(slots, self.far_scale, out=reuse(slots))
         read = self.read(x).view(x.shape[0], self.heads, -1)
-        read = layout.chunk(torch.softmax(read, 2, read.dtype, out=reuse(read)).flatten(1), zeros=False)
-        far = torch.bmm(self.by_head(read), slots.flatten(0, 1).to(read.dtype))  # [M * H, C, d]
-        return far.view(-1, self.heads, *far.shape[1:]).permute(2, 0, 1, 3)
+        read = torch.softmax(read, 2, read.dtype, out=reuse(read))
+        return layout.unchunk(layout.chunk(read) @ slots.to(read.dtype))
 
-    def same(self, values: Values, layout: Layout, sums: Sums) -> Tensor:
+    def same(self, value: Tensor, layout: Layout, sums: Sums) -> Tensor:
         """[R, H, d]"""
-        means = sums.words.index_select(0, layout.group).sub_(values.repeated).div_(layout.others)
-        same = torch.addcmul(self.same_bias, means, self.same_scale, out=reuse(means))
-        return same.unflatten(1, (self.heads, -1))
-
-    def by_head(self, chunked: Tensor) -> Tensor:
-        """[C, M, H * n] -> [M * H, C, n], as a view."""
-        return chunked.view(chunked.shape[0], chunked.shape[1] * self.heads, -1).transpose(0, 1)
+        means = (
+            sums.words.index_select(0, layout.group).sub_(value.index_select(0, layout.repeated)).div_(layout.others)
+        )
+        return torch.addcmul(self.same_bias, means, self.same_scale, out=reuse(means)).unflatten(1, (self.heads, -1))
 
 
 class Paper(nn.Module):

@@ -25,8 +25,8 @@ def sample_batches(
     return [tokenizer.pad(rows[start : start + ROWS], return_tensors="pt") for start in chosen]
 
 
-def in_turns(jobs: Sequence[Callable[[], object]], rounds: int) -> list[list[float]]:
-    """Each job's seconds in each round, after one round to warm up. Taking turns makes drift hit all alike."""
+def in_turns(jobs: Sequence[Callable[[], object]], rounds: int, warm_up: int = 1) -> list[list[float]]:
+    """Each job's seconds in each round after the warm-up. Taking turns makes drift hit all alike."""
 
     def seconds(job: Callable[[], object]) -> float:
         start = time.perf_counter()
@@ -35,7 +35,7 @@ def in_turns(jobs: Sequence[Callable[[], object]], rounds: int) -> list[list[flo
             torch.cuda.synchronize()
         return time.perf_counter() - start
 
-    timed = [[seconds(job) for job in jobs] for _ in range(rounds + 1)][1:]
+    timed = [[seconds(job) for job in jobs] for _ in range(warm_up + rounds)][warm_up:]
     return [list(times) for times in zip(*timed, strict=True)]
 
 
