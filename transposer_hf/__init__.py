@@ -1,7 +1,6 @@
 """Linear-time, attention-free text encoders for Hugging Face transformers. Importing registers the Auto classes."""
 
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .model import (
@@ -29,15 +28,7 @@ __all__ = [
     "TransposerForTokenClassification",
     "TransposerModel",
     "TransposerPreTrainedModel",
-    "pretrained",
 ]
-
-
-def pretrained(name: str = "mini") -> str:
-    """The folder of a checkpoint inside the package, for `from_pretrained` or `SentenceTransformer`."""
-    if name != "mini":
-        raise ValueError(f'The package has no checkpoint "{name}". Its only one is "mini".')
-    return str(Path(__file__).parent / "checkpoints" / name)
 
 
 def __getattr__(name: str) -> Any:

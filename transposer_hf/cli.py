@@ -10,7 +10,7 @@ from typing import Any
 
 from .reports.tables import one_line
 
-MODEL = "mini, a folder or a Hub id"
+MODEL = "a folder or a Hub id"
 DATA = "a file, a folder or a Hub id (ID:CONFIG)"
 TASKS = ("classification", "regression", "multi-label", "token-classification", "question-answering")
 
@@ -62,7 +62,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = command(finetune, "Fine-tune a model on labelled text, beside a baseline.", "DIR", trains=True)
     add("data", metavar="DATA", help=DATA)
-    add("--model", metavar="MODEL", help=f"{MODEL} (default: mini)")
+    add("--model", metavar="MODEL", help=f"{MODEL} (default: random weights of the baseline's shape)")
     add("--baseline", metavar="MODEL", help="a model to compare with, trained on the same rows in the same way")
     add("--task", choices=TASKS, metavar="NAME", help=f"{', '.join(TASKS)} (default: found from the labels)")
     add("--pair", metavar="COLUMN", help="a second text to compare, or a question's context")
@@ -82,7 +82,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--pair", metavar="COLUMN", help="a second text to compare, or a question's context")
 
     add = command(convert, "Convert a BERT-like model into a Transposer.", "DIR", trains=True)
-    add("model", metavar="MODEL", help="a folder or a Hub id")
+    add("model", metavar="MODEL", help=MODEL)
     add("--data", required=True, nargs="+", action="extend", metavar="DATA", help=f"text to learn from: {DATA}")
     add("--minutes", type=float, metavar="N", help="how long to train (default: 10)")
     add("--layers", type=int, metavar="N", help="how many layers the Transposer has")

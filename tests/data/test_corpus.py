@@ -56,3 +56,8 @@ def test_one_long_line_gives_every_kind():
 def test_too_little_text_is_refused():
     with pytest.raises(ValueError, match="1 different lines"):
         Corpus([Source.from_rows([("the same", None)] * 100)]).hold_back()
+
+
+def test_many_one_line_sources_leave_most_for_training():
+    train, held = Corpus([Source([f"note {number}"], []) for number in range(40)]).hold_back()
+    assert [sum(len(source.passages) for source in part.sources) for part in (train, held)] == [38, 2]

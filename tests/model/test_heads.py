@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
+from peft import LoraConfig, get_peft_model
 from torch.testing import assert_close
 from transformers import AutoModel, BertTokenizer, Trainer, TrainingArguments, pipeline
 
@@ -165,6 +166,16 @@ def test_pipelines_give_the_models_answers(tmp_path):
     assert answer[0]["token"] == logits[2].argmax()
     answer, states = run("feature-extraction", None)
     assert_close(torch.tensor(answer[0]), states, atol=1e-5, rtol=0)
+
+
+def test_lora_adapts_every_projection_and_merges():
+    model, batch = build_head("SequenceClassification"), pad(texts(9, 20))
+    before = model(**batch).logits
+    model = get_peft_model(model, LoraConfig(task_type="SEQ_CLS", target_modules="all-linear", init_lora_weights=False))
+    with torch.no_grad():
+        adapted = model(**batch).logits
+        assert not torch.allclose(adapted, before, atol=0.01)
+        assert_close(model.merge_and_unload()(**batch).logits, adapted, atol=1e-4, rtol=0)
 
 
 def test_stock_trainer_learns_word_order(tmp_path):

@@ -27,3 +27,9 @@ def test_compiles_as_one_graph():
     model = build(num_hidden_layers=1)
     compiled, batch = torch.compile(model, fullgraph=True, backend="aot_eager"), pad(texts(80, 0, 9), "inside")
     assert_close(compiled(**batch).to_tuple(), model(**batch).to_tuple(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_tracing_is_refused():
+    with pytest.raises(RuntimeError, match=r"torch\.export"):
+        torch.jit.trace(build(), texts(5)[0][None], strict=False)

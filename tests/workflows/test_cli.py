@@ -49,7 +49,7 @@ def test_an_error_is_one_line_and_leaves_nothing(tmp_path, monkeypatch, capsys, 
 def test_a_missing_extra_gets_an_install_hint(monkeypatch, capsys):
     monkeypatch.delitem(sys.modules, "transposer_hf.workflows.predict")
     monkeypatch.setitem(sys.modules, "datasets", None)
-    assert cli.main(["predict", "mini", "rows.csv", "--out", "out.csv"]) == 1
+    assert cli.main(["predict", "model", "rows.csv", "--out", "out.csv"]) == 1
     assert 'pip install ".[train]"' in capsys.readouterr().err
 
 

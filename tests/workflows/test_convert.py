@@ -4,24 +4,29 @@ import os
 import random
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import transformers
+from datasets import Dataset
 from huggingface_hub import ModelCard
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from torch.testing import assert_close
 from transformers import AutoConfig, AutoModel, AutoTokenizer, BertTokenizer
 
-from transposer_hf import convert
+from transposer_hf import convert, predict
 from transposer_hf.cli import main
+from transposer_hf.data.corpus import Corpus
 from transposer_hf.model.configuration_transposer import HEADS
 from transposer_hf.workflows import budget, runs
-from transposer_hf.workflows.conversion.distil import Recipe
+from transposer_hf.workflows.conversion.distil import Distiller, Recipe
+from transposer_hf.workflows.conversion.lessons import Lessons
 from transposer_hf.workflows.conversion.teacher import Teacher
 from transposer_hf.workflows.conversion.weights import FAMILIES, first_student
+from transposer_hf.workflows.convert import read_source
 
 WORDS = [f"w{number}" for number in range(50)]
 RECIPE = Recipe(tokens=128, learning_rate=3e-3)
@@ -144,6 +149,73 @@ def test_no_length_limit_is_carried_over(tmp_path, text):
     assert not hasattr(AutoConfig.from_pretrained(student), "max_position_embeddings")
     assert len(AutoTokenizer.from_pretrained(student)(long, truncation=True, padding="max_length").input_ids) == 3002
     assert len(SentenceTransformer(str(student), device="cpu").encode(long, output_value="token_embeddings")) == 3002
+
+
+def test_kept_attention_is_not_disturbed_by_fitting(tmp_path):
+    save_teacher(tmp_path)
+    twin = Teacher.open(tmp_path).twin
+    student = first_student(twin, 3, [1])
+    rates = Distiller(student, twin, None, RECIPE, fit=True).rates()
+    assert set(rates) == {*student.layers[0].mixer.parameters(), *student.layers[2].mixer.parameters()}
+
+
+@pytest.mark.parametrize("head", ["MaskedLM", None])
+def test_only_a_masked_model_learns_from_masks(head, tmp_path, text):
+    save_teacher(tmp_path, head=head)
+    batch = Lessons(Corpus([read_source(text, (), None)]), Teacher.open(tmp_path), RECIPE.mix, tokens=4000)[0]
+    share = (batch["input_ids"] == 4).sum() / batch["attention_mask"].sum()
+    assert 0.05 < share < 0.1 if head else share == 0
+
+
+def test_a_pretraining_checkpoint_keeps_its_masked_head(tmp_path):
+    config = save_teacher(tmp_path).config
+    bert, ids = transformers.BertForPreTraining(config).eval(), torch.randint(2, 56, (1, 9))
+    bert.save_pretrained(tmp_path)
+    assert_close(Teacher.open(tmp_path).twin(ids).logits, bert(ids).prediction_logits, atol=1e-4, rtol=0)
+
+
+def test_an_unknown_head_is_not_dropped(tmp_path):
+    config = save_teacher(tmp_path, head="SequenceClassification").config
+    config.architectures = ["BertForMyLabels"]
+    config.save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match=r"unknown head, such as classifier\.bias"):
+        Teacher.open(tmp_path)
+
+
+@pytest.mark.parametrize(("family", "head"), [("bert", None), ("distilbert", None), ("roberta", "MaskedLM")])
+def test_predict_embeds_an_exact_student_as_its_teacher(family, head, tmp_path, text):
+    save_teacher(tmp_path / "teacher", family, head)
+    run(tmp_path, text, 1, keep_attention=[0, 1, 2])
+    for name in ("teacher", "student"):
+        predict(tmp_path / name, text, tmp_path / f"{name}.json")
+    rows = (json.loads((tmp_path / f"{name}.json").read_text()) for name in ("teacher", "student"))
+    np.testing.assert_allclose(*([row["embedding"] for row in table] for table in rows), atol=1e-4)
+
+
+def test_a_large_source_is_sampled_by_the_text_that_is_read(monkeypatch):
+    table = Dataset.from_dict({"text": [f"row {number:06}" for number in range(5000)], "html": ["x" * 500] * 5000})
+    monkeypatch.setattr("transposer_hf.workflows.convert.MOST_CHARACTERS", 10_000)
+    assert len(read_source(table, (), None).passages) == 1000
+    assert len(read_source(table.shuffle(0).select(range(700)), (), None).passages) == 700
+
+
+def test_a_resumed_run_spends_only_the_minutes_that_are_left(tmp_path, text, monkeypatch):
+    save_teacher(tmp_path / "teacher")
+    step, clock = budget.Budget.on_step_end, [0]
+
+    def take_a_second(*args, **kwargs):
+        clock[0] += 1
+        if clock[0] == 12:
+            raise KeyboardInterrupt
+        step(*args, **kwargs)
+
+    monkeypatch.setattr(runs, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(runs, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(budget.Budget, "on_step_end", take_a_second)
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path, text, -1, minutes=1 / 3)
+    stages = run(tmp_path, text, -1, minutes=1 / 3)["stages"]
+    assert (stages["fit"]["steps"], stages["distil"]["steps"], clock[0]) == (3, 17, 21)
 
 
 def test_an_interrupted_run_ends_with_the_same_weights(tmp_path, text, monkeypatch):

@@ -12,10 +12,12 @@ import pytest
 import torch
 from huggingface_hub import HfApi, ModelCard
 from safetensors.torch import load_file
-from transformers import AutoConfig, AutoTokenizer, TrainingArguments, pipeline
+from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, TrainingArguments, pipeline
 
+from transposer_hf.tasks import Classification, Regression
 from transposer_hf.workflows import finetune as workflow
 from transposer_hf.workflows import hub
+from transposer_hf.workflows.batches import length_limit
 from transposer_hf.workflows.finetune import finetune
 from transposer_hf.workflows.predict import predict
 from transposer_hf.workflows.tables import prepare
@@ -135,17 +137,59 @@ def mock_hub(monkeypatch):
     return api
 
 
-def test_pushing_is_private_and_takes_only_the_models_files(tmp_path, make_table, bert_folder, mock_hub):
+def test_pushing_is_private_retried_and_takes_only_the_models_files(
+    tmp_path, monkeypatch, make_table, bert_folder, mock_hub
+):
     (tmp_path / "private.csv").touch()
+    mock_hub.upload_folder.side_effect = OSError("no connection")
+    with pytest.raises(OSError, match="no connection"):
+        finetune(make_table(), tmp_path, model=bert_folder, epochs=1, push_to_hub="moods")
+
+    uploads = {}
+    mock_hub.upload_folder.side_effect = lambda repo_id, folder_path, **_: uploads.update(
+        {repo_id: {path.name for path in folder_path.iterdir()}}
+    )
+    monkeypatch.setattr(workflow, "fit", lambda *_, **__: pytest.fail("trained again"))
     finetune(make_table(), tmp_path, model=bert_folder, epochs=1, push_to_hub="moods")
-    mock_hub.create_repo.assert_called_once_with("moods", private=True, exist_ok=True)
-    upload = mock_hub.upload_folder.call_args.kwargs
-    assert upload["repo_id"] == "me/moods"
-    assert set(upload["allow_patterns"]) == {path.name for path in tmp_path.iterdir()} - {
-        "private.csv",
-        ".written.json",
-    }
+    mock_hub.create_repo.assert_called_with("moods", private=True, exist_ok=True)
+    assert uploads == {"me/moods": {path.name for path in tmp_path.iterdir()} - {"private.csv", ".written.json"}}
     assert "model='me/moods'" in (tmp_path / "README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("saved", "task", "kept"),
+    [
+        (["BAD", "GOOD"], Classification(["bad", "good"]), True),
+        (["good", "bad"], Classification(["bad", "good"]), False),
+        (["value"], Regression(["value"]), False),
+    ],
+)
+def test_a_head_is_kept_only_if_it_means_the_same(tmp_path, transposer_folder, word_tokenizer, saved, task, kept):
+    model = AutoModelForSequenceClassification.from_pretrained(transposer_folder, id2label=dict(enumerate(saved)))
+    torch.nn.init.constant_(model.classifier.bias, 1000)
+    model.save_pretrained(tmp_path)
+    word_tokenizer.save_pretrained(tmp_path)
+    assert set(workflow.load_for_task(task, tmp_path)[0].classifier.bias.tolist()) == {1000 if kept else 0}
+
+
+def test_a_text_past_a_learned_table_is_refused_before_training(tmp_path, make_table, transposer_folder):
+    AutoConfig.from_pretrained(transposer_folder, positions="learned", num_positions=20).save_pretrained(tmp_path)
+    test = make_table(rows=4).map(lambda row: {"text": "w1 " * 30})
+    with pytest.raises(ValueError, match="A test text has 32 tokens"):
+        finetune(make_table(), tmp_path / "out", model=transposer_folder, config=tmp_path, test=test)
+
+
+def test_without_a_model_both_start_from_random_weights_of_one_shape(tmp_path, make_table, bert_folder):
+    results = finetune(make_table(), tmp_path, baseline=bert_folder, epochs=1)
+    ours, theirs = AutoConfig.from_pretrained(tmp_path), AutoConfig.from_pretrained(bert_folder)
+    assert (ours.model_type, results["recipe"]["pretrained"]) == ("transposer", False)
+    for field in ("hidden_size", "num_hidden_layers", "intermediate_size", "num_attention_heads", "vocab_size"):
+        assert getattr(ours, field) == getattr(theirs, field)
+    assert "from random weights" in (tmp_path / "README.md").read_text()
+
+
+def test_robertas_limit_allows_for_its_position_offset(word_tokenizer):
+    assert length_limit(AutoConfig.for_model("roberta", max_position_embeddings=514), word_tokenizer) == 512
 
 
 def test_what_would_stop_a_push_is_found_before_training(tmp_path, monkeypatch, make_table, bert_folder, mock_hub):

@@ -41,3 +41,16 @@ def test_faults_are_named(make_table):
         prepare(make_table(), task="question-answering")
     with pytest.raises(ValueError, match="no class in common"):
         prepare(make_table(), test=Dataset.from_dict({"text": ["a", "b"], "label": [0, 1]}))
+
+
+@pytest.mark.parametrize("labels", [["950", "1,200"], ["0,5", "1,200,000"], ["3", "1.200,50"], ["2.5", "1,200.5"]])
+def test_a_possible_thousands_separator_is_refused(labels):
+    table = Dataset.from_dict({"text": [f"house {n}" for n in range(40)], "label": labels * 20})
+    with pytest.raises(ValueError, match=f'"{labels[1]}" may have a thousands separator'):
+        prepare(table)
+    assert set(prepare(table, task="classification").task.labels) == set(labels)
+
+
+def test_another_decimal_comma_settles_it():
+    table = Dataset.from_dict({"text": [f"house {n}" for n in range(40)], "label": ["0,5", "1,250"] * 20})
+    assert set(prepare(table).splits["train"]["label"][:]) == {0.5, 1.25}

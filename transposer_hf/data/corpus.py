@@ -53,17 +53,17 @@ class Corpus:
         return digest.hexdigest()
 
     def hold_back(self) -> tuple["Corpus", "Corpus"]:
-        """A corpus to train on, and a small one that shares no passage with it."""
+        """A corpus to train on, and a twentieth that shares no passage with it."""
         passages = {passage for source in self.sources for passage in source.passages}
         if len(passages) < FEWEST_PASSAGES:
             raise ValueError(
                 f"The data has {len(passages)} different lines or paragraphs. "
                 f"Give at least {FEWEST_PASSAGES}, and many thousands for a good result."
             )
-        held = []
-        for source in self.sources:
-            order = sorted(source.passages, key=lambda passage: crc32(passage.encode(errors="replace")))
-            held.append(order[: min(math.ceil(len(order) / 20), MOST_HELD_BACK)])
+        orders = [sorted(source.passages, key=checksum) for source in self.sources]
+        if max(map(len, orders)) < FEWEST_PASSAGES:  # many tiny sources count as one
+            orders = [sorted(passages, key=checksum)]
+        held = [order[: min(len(order) // FEWEST_PASSAGES, MOST_HELD_BACK)] for order in orders]
         unseen = set().union(*held)
         return Corpus([source.without(unseen) for source in self.sources]), Corpus([Source(part, []) for part in held])
 
@@ -81,6 +81,10 @@ class Corpus:
         if any(self.pair_weights) and random.random() < 0.4:
             return random.choice(random.choices(self.sources, self.pair_weights)[0].pairs)
         return made_up_pair(passages, at, random)
+
+
+def checksum(passage: str) -> int:
+    return crc32(passage.encode(errors="replace"))
 
 
 def sentence(passage: str, random: Random) -> str:

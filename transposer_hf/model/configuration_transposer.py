@@ -15,7 +15,7 @@ HEADS = ("SequenceClassification", "TokenClassification", "QuestionAnswering", "
 
 @strict
 class TransposerConfig(PreTrainedConfig):
-    """Fields that BERT has keep BERT's names and meanings. The defaults are the shape of `mini`.
+    """Fields that BERT has keep BERT's names and meanings. The defaults are MiniLM's shape.
 
     Args:
         mixers: "transposition", "paper" or "attention", or a list with one of them for each layer.

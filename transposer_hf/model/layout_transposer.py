@@ -36,6 +36,8 @@ class Layout:
 
     def __init__(self, words: Tensor, mask: Tensor | None, config: TransposerConfig) -> None:
         """`words` are ids [B, L] or embeddings [B, L, D]; `mask` [B, L] is nonzero at real tokens."""
+        if torch.jit.is_tracing():
+            raise RuntimeError("`torch.jit.trace` would freeze this batch's padding and words. Use `torch.export`.")
         self.batch, self.width = words.shape[:2]
         self.traced = torch.compiler.is_compiling()
         self.mask = torch.ones(words.shape[:2], dtype=torch.bool, device=words.device) if mask is None else mask != 0

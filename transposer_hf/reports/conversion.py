@@ -66,7 +66,6 @@ def write_conversion_card(
     results: Results,
     sections: Mapping[str, str] | None = None,
     scores: list[EvalResult] | None = None,
-    language: str | None = None,
 ) -> None:
     """`name` is what `from_pretrained` will be given. `sections` are added, or replace those of the same heading."""
     teacher, mixers = results["teacher"], results["mixers"]
@@ -77,7 +76,6 @@ def write_conversion_card(
         pipeline_tag=PIPELINES.get(results["head"]),
         base_model=teacher["name"] if teacher["from_hub"] else None,
         license=licence if isinstance(licence, str) and re.fullmatch(r"[a-z0-9.-]+", licence) else None,
-        language=language,
         tags=["transposer", *(["sentence-transformers"] if results["sentence_transformers"] else [])],
         eval_results=scores,
     )
@@ -93,7 +91,7 @@ def write_conversion_card(
     else:
         limits += (
             "It takes text of any length, but learned from 512 tokens at most: check it on longer text before use."
-        )
+        ) + (" The cost of its attention grows with the square of the length." if kept else "")
     standard = {
         "Use": usage(name, results),
         "Agreement and speed": f"{markdown_table(beside_teacher(results))}\n\nBoth models ran in float32, in turns.",

@@ -47,7 +47,9 @@ def describe_rows(results: Results) -> str:
     skipped = " and ".join(f"{count:,} {reason}" for reason, count in results["skipped"].items() if count)
     return (
         f"Scores are on {rows['test']:,} test rows. {rows['train']:,} other rows trained each model, "
-        f"and {rows['validation']:,} chose its best epoch." + (f" Rows left out: {skipped}." if skipped else "")
+        f"and {rows['validation']:,} chose its best epoch."
+        + (f" Rows left out: {skipped}." if skipped else "")
+        + ("" if results["recipe"]["pretrained"] else " Training started from random weights, with no pretraining.")
     )
 
 

@@ -10,9 +10,16 @@ import evaluate
 import numpy as np
 from datasets import Features
 from torch import Tensor, nn
-from transformers import AutoModelForSequenceClassification
+from transformers import AutoModelForSequenceClassification, PreTrainedConfig
 
+from .cells import class_key
 from .examples import Example
+
+
+def last_linear(model: nn.Module) -> nn.Linear:
+    """The layer that gives the logits."""
+    *_, last = (module for module in model.modules() if isinstance(module, nn.Linear))
+    return last
 
 
 class Metric(evaluate.Metric):
@@ -78,6 +85,11 @@ class Task(ABC):
     def head_options(self) -> dict[str, Any]:
         """The config fields that shape the head."""
         return {"id2label": dict(enumerate(self.labels)), "label2id": self.label2id, "problem_type": self.problem_type}
+
+    def suits_head(self, config: PreTrainedConfig) -> bool:
+        """Whether the outputs of a checkpoint's head already mean what this task's do."""
+        known = [class_key(label) for _, label in sorted((config.id2label or {}).items())]
+        return known == [class_key(label) for label in self.labels]
 
     def select(self, output: Any, mask: Tensor) -> Tensor:
         return output["logits"]

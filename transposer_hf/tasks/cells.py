@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3})+(,\d+|\.\d{3}))")
+
 
 def is_blank(cell: Any) -> bool:
     if isinstance(cell, str):
@@ -18,6 +20,20 @@ def as_number(cell: Any) -> float | None:
     """A finite number, written with a decimal point or comma."""
     text = str(cell).strip().replace(",", ".")
     return float(text) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", text) else None
+
+
+def check_numbers(cells: Sequence[Any]) -> None:
+    """Refuse a column of numbers in which a comma or a point may group thousands."""
+    texts = {str(cell).strip() for cell in cells}
+    grouped = {text for text in texts if GROUPED.fullmatch(text)}
+    if not grouped or any(as_number(text) is None for text in texts - grouped):
+        return
+    has_decimal_comma = any("," in text for text in texts - grouped)  # such as 0,5, which settles 1,200 too
+    if unclear := [text for text in grouped if as_number(text) is None or not has_decimal_comma]:
+        raise ValueError(
+            f'The label "{min(unclear)}" may have a thousands separator. Write numbers without one and with a '
+            "decimal point, or pass --task classification if they are classes."
+        )
 
 
 def as_literal(cell: Any) -> Any:
@@ -38,7 +54,7 @@ def spelling(cell: Any) -> str:
 
 def class_key(cell: Any) -> str:
     """Equal for all spellings of one class: `Spam`, `spam` and `spam `, or `1` and `1.0`."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(spelling(cell).casefold().split()))
+    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", " ".join(spelling(cell).casefold().split()))
 
 
 def find_classes(cells: Iterable[Any], names: Sequence[str] = ()) -> list[str]:

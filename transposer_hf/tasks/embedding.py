@@ -56,7 +56,12 @@ class Embedding:
     def from_pretrained(cls, model: str, config: PreTrainedConfig) -> Self:
         """Pool as sentence-transformers does if `model` is one of its folders, and else as the config says."""
         settings = read_json(model, "sentence_bert_config.json") or {}
-        embedding = cls(getattr(config, "pooling", "mean"), limit=settings.get("max_seq_length"))
+        prompts = read_json(model, "config_sentence_transformers.json") or {}
+        if settings.get("do_lower_case") or prompts.get("prompts", {}).get(prompts.get("default_prompt_name")):
+            raise ValueError(f"{model} adds a prompt or lowers the case, which only sentence-transformers does.")
+        # A converted BERT pools its first token for the sake of BERT's pooler, but embeds as it did before.
+        pooling = "mean" if getattr(config, "pooler_activation", None) else getattr(config, "pooling", "mean")
+        embedding = cls(pooling, limit=settings.get("max_seq_length"))
         for module in read_json(model, "modules.json") or []:
             if kind_of(module) == "Normalize":
                 embedding.normalize = True

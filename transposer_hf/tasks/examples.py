@@ -36,10 +36,6 @@ def encode(
     limit: int | None = None,
 ) -> Iterator[Example]:
     """Tokenize the texts whole, or up to `limit` tokens."""
-    if not tokenizer.is_fast:
-        raise ValueError(
-            f"{type(tokenizer).__name__} gives no character offsets. Choose a model with a tokenizer.json."
-        )
     for start in range(0, len(texts), CHUNK):
         chunk = texts[start : start + CHUNK]
         strings = [text if isinstance(text, str) else " ".join(text) for text in chunk]

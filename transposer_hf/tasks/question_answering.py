@@ -13,7 +13,7 @@ from datasets import List, Value
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import log_softmax
 from torch import Tensor
-from transformers import AutoModelForQuestionAnswering
+from transformers import AutoModelForQuestionAnswering, PreTrainedConfig
 
 from .base import Metric, Task
 from .cells import as_literal, is_blank, spelling
@@ -62,6 +62,9 @@ class QuestionAnswering(Task):
     @classmethod
     def from_cells(cls, cells: Sequence[Any], names: Sequence[str] = ()) -> Self:
         return cls(["start", "end"])
+
+    def suits_head(self, config: PreTrainedConfig) -> bool:
+        return "".join(config.architectures or []).endswith("ForQuestionAnswering")
 
     def read_label(self, cell: Any, text: Any, pair: str | None) -> Any:
         """SQuAD's record, or the answer as plain text. An answer that is not in the context is no label."""

@@ -10,8 +10,9 @@ from datasets import Value
 from scipy.stats import pearsonr, spearmanr
 from sklearn.metrics import root_mean_squared_error
 from torch import nn
+from transformers import PreTrainedConfig
 
-from .base import Metric, Task
+from .base import Metric, Task, last_linear
 from .cells import as_number
 from .examples import Example
 
@@ -50,6 +51,9 @@ class Regression(Task):
             raise ValueError(f'Regression needs numbers, but one label is "{cells[np.isnan(numbers).argmax()]}".')
         return cls(["value"], float(numbers.mean()), float(numbers.std()) or 1.0)
 
+    def suits_head(self, config: PreTrainedConfig) -> bool:
+        return False  # a saved head gives labels on their own scale, not standard scores
+
     def read_label(self, cell: Any, text: Any, pair: str | None) -> Any:
         return as_number(cell)
 
@@ -62,7 +66,7 @@ class Regression(Task):
     @torch.no_grad()
     def finish(self, model: nn.Module) -> None:
         """Fold the labels' scale into the last layer."""
-        *_, head = (module for module in model.modules() if isinstance(module, nn.Linear))
+        head = last_linear(model)
         if head.bias is None:
             raise ValueError(f"The head of {type(model).__name__} has no bias to hold the labels' mean.")
         head.weight.mul_(self.deviation)

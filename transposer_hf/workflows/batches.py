@@ -12,6 +12,7 @@ from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 from ..tasks import Decoder, Example
 from ..tasks.token_classification import IGNORED
 
+AFTER_PADDING_ID = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer")  # where their positions start
 CPU_TOKENS = 4096
 TOKENS_PER_GIB = 1024  # of a GPU's memory; training BERT-base in bfloat16 then fills about a third
 
@@ -26,7 +27,10 @@ def token_budget(device: torch.device) -> int:
 def length_limit(config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase) -> int | None:
     """Where a model's texts are cut. A Transposer's never are."""
     positions = getattr(config, "max_position_embeddings", None)
-    return None if positions is None else min(positions, tokenizer.model_max_length)
+    if positions is None or config.model_type == "transposer":
+        return None
+    offset = config.pad_token_id + 1 if config.model_type in AFTER_PADDING_ID else 0
+    return min(positions - offset, tokenizer.model_max_length)
 
 
 def split_by_tokens(examples: Sequence[Example], budget: int) -> Iterator[list[int]]:

@@ -8,18 +8,19 @@ import torch
 from accelerate.utils import broadcast_object_list
 from torch.optim.lr_scheduler import LambdaLR
 from tqdm.auto import tqdm
-from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import TrainerControl, TrainerState, TrainingArguments
 
 from .runs import Progress, ResumableTrainer
 
 WARMUP = 0.04
 
 
-class Budget(TrainerCallback):
+class Budget(Progress):
     """Shows how much of the budget is spent, and stops when all of it is."""
 
     def __init__(self, trainer: "BudgetTrainer", title: str) -> None:
-        self.trainer, self.title = trainer, title
+        super().__init__(title)
+        self.trainer = trainer
 
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
         self.bar = tqdm(
@@ -36,8 +37,6 @@ class Budget(TrainerCallback):
         self.bar.update(spent - self.bar.n)
         control.should_training_stop |= spent >= 1
 
-    on_log, on_train_end = Progress.on_log, Progress.on_train_end
-
 
 class BudgetTrainer(ResumableTrainer):
     """Trains for `seconds`, or if that is None for `args.max_steps`, with a peak learning rate for each weight."""
@@ -47,8 +46,9 @@ class BudgetTrainer(ResumableTrainer):
     ) -> None:
         super().__init__(*args, title=title, **kwargs)
         self.rates, self.budget = rates, seconds
-        self.remove_callback(Progress)
-        self.add_callback(Budget(self, title))
+
+    def create_progress(self, title: str) -> Progress:
+        return Budget(self, title)
 
     def spent(self) -> float:
         """From 0 to 1, and the same in every process."""

@@ -12,32 +12,30 @@ from accelerate.utils import broadcast_object_list
 from transformers import TrainingArguments, set_seed
 
 from ..data import find_columns
-from ..data.corpus import Corpus, Source
+from ..data.corpus import Corpus, Sample, Source
 from ..reports.conversion import write_conversion_card
 from .conversion.distil import Distiller, Recipe, train_stage
 from .conversion.lessons import Lessons
 from .conversion.measure import agreement, speed
 from .conversion.teacher import Teacher, check_family
 from .conversion.weights import first_student
-from .runs import Run, describe_device, public_name, training_arguments, write_json
-from .tables import Data, data_name, open_data, read_texts
+from .runs import Run, check_positive, describe_device, public_name, training_arguments, write_json
+from .tables import Data, data_name, open_data, read_inputs, training_rows
 
 MOST_CHARACTERS = 300_000_000  # taken from one source; a larger one is sampled
 
 
 def read_source(data: Data, text: Sequence[str], encoding: str | None) -> Source:
     """The text of the train split only, so that the others can still judge the student."""
-    name, tables = data_name(data), open_data(data, encoding)
-    if "train" not in tables:
-        raise ValueError(f"{name} has no train split. Its splits are: {', '.join(tables)}.")
-    table = tables["train"]
-    columns = find_columns(table, name, text=text, labelled=False)
-    if table.data.nbytes > MOST_CHARACTERS:
-        count = math.ceil(len(table) * MOST_CHARACTERS / table.data.nbytes)
-        table = table.select(np.linspace(0, len(table) - 1, count).astype(int), keep_in_memory=True)
-    cells = table.select_columns([*columns.text, *([columns.pair] if columns.pair else [])])[:]
-    pairs = read_texts(cells, [columns.pair]) if columns.pair else [None] * len(table)
-    return Source.from_rows(zip(read_texts(cells, columns.text), pairs, strict=True))
+    table = training_rows(open_data(data, encoding), data_name(data))
+    columns = find_columns(table, data_name(data), text=text, labelled=False)
+
+    def evenly(count: int) -> list[Sample]:
+        rows = np.linspace(0, len(table) - 1, min(count, len(table))).round().astype(int)
+        return read_inputs(table.select(rows, keep_in_memory=True), columns)
+
+    characters = np.mean([len(text) + len(pair or "") for text, pair in evenly(1000)])  # of a row
+    return Source.from_rows(evenly(math.ceil(MOST_CHARACTERS / max(characters, 1))))
 
 
 def convert(
@@ -73,9 +71,7 @@ def convert(
         recipe: The batches, learning rate and losses, in place of `Recipe.default`.
         args: Precision, optimiser, workers and logging. If it sets `max_steps`, that is the budget, not `minutes`.
     """
-    for flag, number in {"minutes": minutes, "learning-rate": learning_rate, "batch-size": batch_size}.items():
-        if number is not None and not 0 < number < math.inf:
-            raise ValueError(f"--{flag} is {number}, and must be above 0.")
+    check_positive(minutes=minutes, learning_rate=learning_rate, batch_size=batch_size)
     depth = check_family(model).num_hidden_layers
     layers = depth if layers is None else layers
     if not 1 <= layers <= depth:
@@ -116,13 +112,11 @@ def convert(
     for stage, share in {} if exact else {"fit": recipe.fit_share, "distil": 1 - recipe.fit_share}.items():
         lessons = Lessons(
             corpus,
-            teacher.tokenizer,
+            teacher,
             recipe.mix,
-            limit=teacher.limit,
             tokens=recipe.tokens,
             rows=batch_size,
             noise=recipe.noise,
-            prompts=teacher.prompts,
             seed=f"{args.seed} {stage}",
         )
         args.max_steps = math.ceil(share * steps) if steps > 0 else len(lessons)

@@ -16,6 +16,7 @@ from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 
 from ..reports.finetuning import write_finetuning_card
 from ..tasks import Task
+from ..tasks.base import last_linear
 from . import hub, tfidf
 from .batches import length_limit
 from .fit import HEAD_BOOST, fit
@@ -23,17 +24,20 @@ from .runs import (
     COMPLETE,
     SEED,
     Run,
+    check_positive,
     describe_device,
     load_config,
     load_model,
     load_tokenizer,
     public_name,
     resolve_model,
+    same_shape,
     training_arguments,
     write_json,
 )
 from .tables import Data, data_name, prepare
 
+DEFAULT_SHAPE = "sentence-transformers/all-MiniLM-L6-v2"  # and tokenizer, when no model is named
 HEAD_POOLING = "mean"  # of a new sequence head on a Transposer
 LEARNING_RATE = 1e-4
 RANDOM_START_LEARNING_RATE = 5e-4
@@ -108,17 +112,22 @@ def load_for_task(
 
     if config is not None:
         options |= {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.pad_token_id}
+    keeps_head = task.suits_head(shape)
     shape = type(shape).from_dict(shape.to_dict() | options)
     if config is not None:
         return task.auto_class.from_config(shape, dtype=torch.float32, trust_remote_code=False), tokenizer
-    return load_model(task.auto_class, model, config=shape, ignore_mismatched_sizes=True), tokenizer
+    network = load_model(task.auto_class, model, config=shape, ignore_mismatched_sizes=True)
+    if not keeps_head:  # one of the same size would have loaded, whatever it meant
+        for name, weight in last_linear(network).named_parameters():
+            torch.nn.init.normal_(weight, std=0.02 if name == "weight" else 0)
+    return network, tokenizer
 
 
 def finetune(
     data: Data,
     out: str | Path,
     *,
-    model: str | Path = "mini",
+    model: str | Path | None = None,
     baseline: str | Path | None = None,
     task: str | None = None,
     text: Sequence[str] = (),
@@ -145,7 +154,8 @@ def finetune(
 
     Args:
         data: A file, a folder, a Hub id or a `DatasetDict`.
-        model: `mini`, a folder or a Hub id.
+        model: A folder or a Hub id. Without it, a Transposer with the baseline's shape and tokenizer (by default
+            MiniLM's) starts from random weights, and so does the baseline.
         baseline: Another model to train on the same rows with the same recipe. It is scored but not saved.
         task: A key of `TASKS`. Like the columns `text`, `pair` and `label`, it is found from the data if not given.
         test: The rows to score, in place of the data's test split or of held-out rows.
@@ -157,19 +167,20 @@ def finetune(
         push_to_hub: A repository for the result, private unless `public`.
         args: A recipe in place of the default. `epochs`, `seed`, `learning_rate` and `batch_size` override it.
     """
-    numbers = {"epochs": epochs, "max-rows": max_rows, "learning-rate": learning_rate, "batch-size": batch_size}
-    for flag, number in numbers.items():
-        if number is not None and not number > 0:
-            raise ValueError(f"--{flag} is {number}, and must be above 0.")
+    check_positive(epochs=epochs, max_rows=max_rows, learning_rate=learning_rate, batch_size=batch_size)
     if seed is None:
         seed = SEED if args is None else args.seed
     prepared = prepare(
         data, task=task, text=text, pair=pair, label=label, test=test, encoding=encoding, max_rows=max_rows, seed=seed
     )
     job, splits = prepared.task, prepared.splits
-    if config is not None and args is None:
+    shape = None if config is None else load_config(Path(config))
+    if model is None:
+        model = baseline or DEFAULT_SHAPE
+        shape = shape or same_shape(load_config(model))
+    if shape is not None and args is None:
         learning_rate = learning_rate or RANDOM_START_LEARNING_RATE
-    head_boost = HEAD_BOOST if config is None else 1.0
+    head_boost = HEAD_BOOST if shape is None else 1.0
     args = recipe(
         out,
         len(splits["train"]),
@@ -182,12 +193,11 @@ def finetune(
 
     # Both are loaded now, so that a mistyped baseline is found before anything trains.
     set_seed(seed)
-    shape = None if config is None else load_config(Path(config))
     models = {"model": load_for_task(job, model, config=shape, layers=layers, pooling=pooling)}
     names = {"model": public_name(model) if shape is None else shape.model_type}
     if baseline is not None:
         set_seed(seed)
-        models["baseline"] = load_for_task(job, baseline, config=None if config is None else load_config(baseline))
+        models["baseline"] = load_for_task(job, baseline, config=None if shape is None else load_config(baseline))
         names["baseline"] = public_name(baseline)
 
     results: dict[str, Any] = {
@@ -208,7 +218,7 @@ def finetune(
             "learning_rate": args.learning_rate,
             "head_learning_rate": args.learning_rate * head_boost,
             "seed": seed,
-            "pretrained": config is None,
+            "pretrained": shape is None,
         },
     }
     command = {
@@ -243,13 +253,13 @@ def finetune(
     if run.is_main:
         if tfidf.applies(job, splits):
             results["models"]["tfidf"] = tfidf.fit_tfidf(job, splits)
-        from_hub = config is None and not Path(resolve_model(model)).exists()
+        from_hub = shape is None and not Path(resolve_model(model)).exists()
         with run.finish() as folder:
             shutil.copytree(run.stage("model") / "saved", folder, dirs_exist_ok=True)
             write_json(folder / "results.json", results)
             name = push_to_hub or public_name(out)
             write_finetuning_card(folder, name, job, results, base_model=str(model) if from_hub else None)
-        if push_to_hub is not None:
-            hub.push(run.out, push_to_hub)
+            if push_to_hub is not None:  # while the run is unfinished, so that the same command retries an upload
+                hub.push(folder, push_to_hub)
     (results,) = broadcast_object_list([results])
     return results

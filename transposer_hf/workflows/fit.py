@@ -149,11 +149,17 @@ def fit(
         head_boost: How many times the learning rate the parameters named `classifier` or `qa_outputs` get.
     """
     cut: dict[str, int] = {}
+    config: Any = getattr(model, "config", None)
 
     def tokenize(split: str) -> list[Example]:
         table: Dataset = splits[split]
         pairs = table["pair"][:] if "pair" in table.column_names else None
         examples = list(encode(tokenizer, table["text"][:], pairs, limit))
+        if getattr(config, "positions", None) == "learned" and max(map(len, examples)) > config.num_positions:
+            raise ValueError(
+                f"A {split} text has {max(map(len, examples))} tokens, and this model's position table has "
+                f"{config.num_positions}. Shorten the text, or choose a model with no learned positions."
+            )
         cut[split] = sum(example.cut for example in examples)
         return examples
 
@@ -166,6 +172,9 @@ def fit(
         return scores
 
     train, validation = tokenize("train"), tokenize("validation")
+    start = time.perf_counter()
+    test = tokenize("test")
+    tokenizing = time.perf_counter() - start
     for example, label in zip(train, splits["train"]["label"][:], strict=True):
         example.targets = task.targets(example, label)
     train = [example for example in train if np.any(example.targets.get("labels") != IGNORED)]  # else the loss is NaN
@@ -180,8 +189,8 @@ def fit(
     best = best_epoch.load()
     model.load_state_dict(best.pop("weights"))
     start = time.perf_counter()
-    predictions = predict(tokenize("test"))
-    texts_per_second = len(predictions) / (time.perf_counter() - start)
+    predictions = predict(test)
+    texts_per_second = len(predictions) / (tokenizing + time.perf_counter() - start)
     return {
         "scores": task.score(predictions, splits["test"]["label"][:]),
         **best,

@@ -1,11 +1,8 @@
 """Publishing a finished run."""
 
-import json
 from pathlib import Path
 
 from huggingface_hub import HfApi, get_token
-
-from .runs import WRITTEN
 
 
 def open_repository(repo: str, *, public: bool = False) -> str:
@@ -21,7 +18,5 @@ def open_repository(repo: str, *, public: bool = False) -> str:
     return repo
 
 
-def push(out: Path, repo: str) -> None:
-    """Upload the files that the run wrote, and nothing else that the folder holds."""
-    written = json.loads((out / WRITTEN).read_text(encoding="utf-8"))
-    HfApi().upload_folder(repo_id=repo, folder_path=out, allow_patterns=written, commit_message="Upload model")
+def push(folder: Path, repo: str) -> None:
+    HfApi().upload_folder(repo_id=repo, folder_path=folder, commit_message="Upload model")

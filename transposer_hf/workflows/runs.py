@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import shutil
 import time
 from collections.abc import Iterator, Mapping
@@ -28,7 +29,7 @@ from transformers import (
     TrainingArguments,
 )
 
-import transposer_hf
+from ..model import TransposerConfig
 
 SEED = 0
 SAVE_SECONDS = 60.0
@@ -39,14 +40,12 @@ MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "results.js
 
 
 def resolve_model(model: str | Path) -> str:
-    """What `from_pretrained` takes for `mini`, a folder or a Hub id."""
-    if model == "mini":
-        return str(transposer_hf.pretrained("mini"))
+    """What `from_pretrained` takes for a folder or a Hub id."""
     path = Path(model).expanduser()
     if path.exists():
         return str(path)
     if isinstance(model, Path) or model.startswith((".", "/", "~")) or model.count("/") > 1:
-        raise FileNotFoundError(f"There is no folder {model}. A model is mini, a folder or a Hub id.")
+        raise FileNotFoundError(f"There is no folder {model}. A model is a folder or a Hub id.")
     return model
 
 
@@ -60,13 +59,34 @@ def load_config(model: str | Path) -> PreTrainedConfig:
     return AutoConfig.from_pretrained(resolve_model(model), trust_remote_code=False)
 
 
+def same_shape(config: PreTrainedConfig, **fields: Any) -> TransposerConfig:
+    """A Transposer as deep and as wide as another model, with a slot for each feature of that model's keys."""
+    return TransposerConfig(
+        hidden_size=config.hidden_size,
+        num_hidden_layers=config.num_hidden_layers,
+        intermediate_size=config.hidden_dim if config.model_type == "distilbert" else config.intermediate_size,
+        num_heads=config.num_attention_heads,
+        num_slots=config.hidden_size // config.num_attention_heads,
+        **fields,
+    )
+
+
 def load_tokenizer(model: str | Path) -> PreTrainedTokenizerBase:
-    return AutoTokenizer.from_pretrained(resolve_model(model), trust_remote_code=False)
+    tokenizer = AutoTokenizer.from_pretrained(resolve_model(model), trust_remote_code=False)
+    if not tokenizer.is_fast:
+        raise ValueError(f"{model} has a Python-only {type(tokenizer).__name__}. Choose a model with a tokenizer.json.")
+    return tokenizer
 
 
 def load_model(auto_class: Any, model: str | Path, **options: Any) -> PreTrainedModel:
     """Load in float32, since Adam cannot train half-precision weights, and without running the model's own code."""
     return auto_class.from_pretrained(resolve_model(model), dtype=torch.float32, trust_remote_code=False, **options)
+
+
+def check_positive(**numbers: float | None) -> None:
+    for name, number in numbers.items():
+        if number is not None and not 0 < number < math.inf:
+            raise ValueError(f"--{name.replace('_', '-')} is {number}, and must be above 0.")
 
 
 def has_bf16() -> bool:
@@ -125,6 +145,8 @@ class Run:
             shutil.rmtree(self.work.parent, ignore_errors=True)
             self.work.mkdir(parents=True)
         self.processes.wait_for_everyone()
+        if not self.work.exists():
+            raise FileNotFoundError(f"Not every process sees {out}. Choose an --out that all machines share.")
 
     def stage(self, name: str) -> Path:
         """The `output_dir` for one `Trainer` of this run."""
@@ -203,11 +225,14 @@ class ResumableTrainer(Trainer):
     def __init__(self, *args: Any, title: str = "Training", **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.folder = Path(str(self.args.output_dir))
-        self.clock, self.progress = Clock(), Progress(title)
+        self.clock, self.progress = Clock(), self.create_progress(title)
         self.remove_callback(ProgressCallback)
         self.remove_callback(PrinterCallback)
         self.add_callback(self.progress)
         self.add_callback(self.clock)
+
+    def create_progress(self, title: str) -> Progress:
+        return Progress(title)
 
     @property
     def seconds(self) -> float:

@@ -10,7 +10,7 @@ from datasets import ClassLabel, Dataset, DatasetDict
 
 from ..data import Columns, find_columns, hold_out, read
 from ..tasks import TASKS, Classification, QuestionAnswering, Task, TokenClassification, guess_task
-from ..tasks.cells import as_number, is_blank
+from ..tasks.cells import as_number, check_numbers, is_blank
 from ..tasks.token_classification import as_words
 from .runs import SEED, public_name
 
@@ -43,6 +43,12 @@ def open_data(data: Data, encoding: str | None = None) -> DatasetDict:
     return DatasetDict({str(name): table.with_format(None) for name, table in tables.items()})
 
 
+def training_rows(tables: DatasetDict, source: str) -> Dataset:
+    if "train" not in tables:
+        raise ValueError(f"{source} has no train split. Its splits are: {', '.join(tables)}.")
+    return tables["train"]
+
+
 def rows_to_score(tables: DatasetDict) -> Dataset:
     """The test split, or the nearest thing to it. A single file is read as `train`."""
     return tables[next((name for name in ("test", "validation", "train") if name in tables), next(iter(tables)))]
@@ -56,6 +62,13 @@ def read_texts(batch: Mapping[str, list[Any]], names: Sequence[str], *, words: b
     if words:
         return [[word for cell in cells for word in as_words(cell)] for cells in rows]
     return ["\n".join(" ".join(as_words(c)) if isinstance(c, list) else str(c) for c in cells) for cells in rows]
+
+
+def read_inputs(table: Dataset, columns: Columns, *, words: bool = False) -> list[tuple[Any, str | None]]:
+    """Each row's text, and its pair if there is such a column."""
+    batch = table.select_columns([*columns.text, *([columns.pair] if columns.pair else [])])[:]
+    pairs = read_texts(batch, [columns.pair]) if columns.pair else [None] * len(table)
+    return list(zip(read_texts(batch, columns.text, words=words), pairs, strict=True))
 
 
 def class_names(table: Dataset, column: str) -> list[str]:
@@ -93,9 +106,7 @@ def prepare(
     if task is not None and task not in TASKS:
         raise ValueError(f'There is no task "{task}". Choose one of: {", ".join(TASKS)}.')
     source, tables = data_name(data), open_data(data, encoding)
-    if "train" not in tables:
-        raise ValueError(f"{source} has no train split. Its splits are: {', '.join(tables)}.")
-    found = find_columns(tables["train"], source, text=text, pair=pair, label=label)
+    found = find_columns(training_rows(tables, source), source, text=text, pair=pair, label=label)
     if test is not None:
         tables["test"] = rows_to_score(open_data(test, encoding))
     columns = dict.fromkeys(tables, found)
@@ -110,6 +121,8 @@ def prepare(
         raise ValueError(f'The {empty[0]} rows have no labels in "{found.label}". Choose a column with --label.')
     names = class_names(tables["train"], str(found.label))
     sample = [cell for cell in tables["train"][:1000][found.text[0]] if not is_blank(cell)]
+    if task in (None, "regression") and not names:
+        check_numbers([cell for split in tables for cell in filled[split]])
     kind = TASKS[task] if task else guess_task(sample, filled["train"], names)
     check_pair(kind, found)
     chosen = kind.from_cells([cell for split in tables for cell in filled[split]], names)
@@ -139,11 +152,9 @@ def labelled_rows(
     table: Dataset, columns: Columns, cells: list[Any], task: Task, skipped: dict[str, int], split: str
 ) -> Dataset:
     """The rows that have their texts and a label. The others are counted in `skipped`."""
-    batch = table.select_columns([*columns.text, *([columns.pair] if columns.pair else [])])[:]
-    texts = read_texts(batch, columns.text, words=isinstance(task, TokenClassification))
-    pairs = read_texts(batch, [columns.pair]) if columns.pair else [None] * len(table)
+    inputs = read_inputs(table, columns, words=isinstance(task, TokenClassification))
     rows = []
-    for number, (text, pair, cell) in enumerate(zip(texts, pairs, cells, strict=True), start=1):
+    for number, ((text, pair), cell) in enumerate(zip(inputs, cells, strict=True), start=1):
         if not text or pair == "":
             skipped["without a text"] += 1
             continue

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, TrainingArguments
 
 from ...model.layout_transposer import Layout
+from ...model.mixers_transposer import Transposition
 from ...model.modeling_transposer import Encoded, TransposerModel
 from ..budget import BudgetTrainer
 from ..runs import COMPLETE, Run, write_json
@@ -36,12 +37,14 @@ class Recipe:
 
     @classmethod
     def default(cls, teacher: PreTrainedModel, head: str | None, device: torch.device) -> Self:
-        options: dict[str, Any] = {"tokens": 16384} if device.type == "cuda" else {}
+        # A wider model needs a lower rate, and on a CPU smaller batches, or a budget of minutes buys too few steps.
+        width = max(teacher.config.hidden_size / 384, 1)
+        options: dict[str, Any] = {"tokens": 16384 if device.type == "cuda" else round(cls.tokens / width)}
         if head in ("QuestionAnswering", "MultipleChoice") or (head and teacher.config.num_labels == 1):
             options["mix"] = {"sentence": 5, "pair": 95}  # a single score is most often a reranker's
         elif head == "TokenClassification":
             options["mix"] = {"sentence": 70, "paragraph": 25, "document": 5}
-        return cls(learning_rate=6e-4 * 384 / max(teacher.config.hidden_size, 384), **options)
+        return cls(learning_rate=cls.learning_rate / width, **options)
 
 
 def error(ours: Tensor, theirs: Tensor) -> Tensor:
@@ -70,9 +73,12 @@ class Distiller(nn.Module):
     def rates(self) -> dict[nn.Parameter, float]:
         """The learning rate of each weight that trains in this stage."""
         shallower = len(self.student.layers) < self.bounds[-1]
+        new = {
+            weight for module in self.modules() if isinstance(module, Transposition) for weight in module.parameters()
+        }
         rates = {}
         for name, weight in self.student.named_parameters():
-            if ".mixer." not in name:
+            if weight not in new:
                 multiple = 0 if self.fit and not (shallower and "layers." in name) else 1 / 3
             else:
                 multiple = (1 if weight.ndim == 2 and "gates" not in name else 5) * (3 if self.fit else 1)

@@ -1,18 +1,18 @@
 """The batches that a student learns from."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import accumulate
 from random import Random
 
 import numpy as np
 import torch
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 from torch import Tensor
 from torch.utils.data import Dataset
-from transformers import PreTrainedTokenizerBase
 
 from ...data.corpus import Corpus
+from .teacher import Teacher
 
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
@@ -22,7 +22,6 @@ class Lessons(Dataset[dict[str, Tensor]]):
 
     Args:
         mix: The share of batches that each of the corpus's kinds of text gets.
-        limit: Where texts are cut, in tokens.
         tokens: A batch ends once it has this many real tokens, or else, if `rows` is given, that many rows.
         noise: The share of words swapped for random ones, so that the student meets words that the corpus lacks.
     """
@@ -30,22 +29,21 @@ class Lessons(Dataset[dict[str, Tensor]]):
     def __init__(
         self,
         corpus: Corpus,
-        tokenizer: PreTrainedTokenizerBase,
+        teacher: Teacher,
         mix: Mapping[str, float],
         *,
-        limit: int,
         tokens: int,
         rows: int | None = None,
         noise: float = 0.0,
-        prompts: Sequence[str] = (),
         seed: int | str = 0,
     ) -> None:
+        tokenizer, masked = teacher.tokenizer, teacher.head == "MaskedLM"
         self.corpus, self.mix, self.tokens, self.rows, self.noise = corpus, mix, tokens, rows, noise
-        self.prompts, self.seed, self.pad = ["", *prompts], seed, tokenizer.pad_token_id or 0
+        self.prompts, self.seed, self.pad = ["", *teacher.prompts], seed, tokenizer.pad_token_id or 0
         self.tokenizer = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
         self.tokenizer.no_padding()
-        self.tokenizer.enable_truncation(limit)
-        self.size = len(tokenizer)
+        self.tokenizer.enable_truncation(teacher.limit)
+        self.size, self.mask_id = len(tokenizer), tokenizer.mask_token_id if masked else None
         self.words = np.setdiff1d(np.arange(self.size), tokenizer.all_special_ids)
         self.has_types = "token_type_ids" in tokenizer.model_input_names
 
@@ -56,7 +54,8 @@ class Lessons(Dataset[dict[str, Tensor]]):
         random = Random(f"{self.seed} {number}")
         point = number * GOLDEN_RATIO % 1 * sum(self.mix.values())  # so that any few steps in a row have the mix
         kind = next(kind for kind, end in zip(self.mix, accumulate(self.mix.values()), strict=True) if point < end)
-        rows, count = [], 0  # type: ignore[var-annotated]
+        rows: list[Encoding] = []
+        count = 0
         while len(rows) < self.rows if self.rows else count < self.tokens:
             text, pair = self.corpus.draw(kind, random)
             rows.append(self.tokenizer.encode(random.choice(self.prompts) + text, pair))
@@ -68,10 +67,14 @@ class Lessons(Dataset[dict[str, Tensor]]):
         ids[mask] = np.concatenate([row.ids for row in rows])
         if self.has_types:
             types[mask] = np.concatenate([row.type_ids for row in rows])
+        generator = np.random.default_rng(random.getrandbits(64))
         if self.noise:  # in every other row; a word is swapped wherever it occurs, so that repeats stay repeats
-            generator, swap = np.random.default_rng(random.getrandbits(64)), np.arange(self.size)
+            swap = np.arange(self.size)
             swapped = self.words[generator.random(len(self.words)) < 2 * self.noise]
             swap[swapped] = generator.choice(self.words, len(swapped))
             ids[::2] = swap[ids[::2]]
+        if self.mask_id is not None:  # from none of a row's words to a fifth
+            hidden = generator.random(ids.shape) < generator.uniform(0, 0.2, (len(ids), 1))
+            ids[hidden & np.isin(ids, self.words)] = self.mask_id
         batch = {"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": types}
         return {name: torch.from_numpy(array) for name, array in batch.items()}

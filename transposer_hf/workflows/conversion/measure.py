@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import PreTrainedModel
 
 from ...data.corpus import Corpus
@@ -19,13 +19,14 @@ AGREEMENT_BATCHES = 16
 TIMED_BATCHES = 3
 
 
-def results_of(model: nn.Module, batch: dict[str, Tensor], teacher: Teacher) -> Tensor:
-    """What users take from a batch, with a row for each text or each real token."""
-    mask, output = batch["attention_mask"], model.base_model(**batch) if teacher.head in (None, "MaskedLM") else None
+def results_of(model: PreTrainedModel, batch: dict[str, Tensor], teacher: Teacher) -> Tensor:
+    """What users take from a batch, with a row for each text, real token or masked token."""
+    mask = batch["attention_mask"]
     if teacher.head is None:
-        return Embedding(teacher.twin.config.pooling).select(output, mask)
-    if teacher.head == "MaskedLM":
-        return output[0][mask.bool()]  # type: ignore[index]
+        return Embedding(teacher.twin.config.pooling).select(model(**batch), mask)
+    if teacher.head == "MaskedLM":  # logits for every token would take gigabytes
+        states = model.base_model(**batch)[0][batch["input_ids"] == teacher.tokenizer.mask_token_id]
+        return teacher.twin.decoder(teacher.twin.transform(states)).argmax(1, keepdim=True)
     if teacher.head == "MultipleChoice":
         batch = {name: tensor[:, None] for name, tensor in batch.items()}
     output = model(**batch)
@@ -34,43 +35,39 @@ def results_of(model: nn.Module, batch: dict[str, Tensor], teacher: Teacher) -> 
     return output.logits if teacher.head in POOLED_HEADS else output.logits[mask.bool()]
 
 
+def compare(ours: Tensor, theirs: Tensor, teacher: Teacher) -> tuple[str, Tensor]:
+    """The name of the measure that suits the head, and the values whose mean it is."""
+    problem = teacher.twin.config.problem_type
+    if teacher.head is None:
+        return "mean cosine of embeddings", F.cosine_similarity(ours, theirs)
+    if teacher.head == "MaskedLM":
+        return "share of masks filled alike", ours == theirs
+    if teacher.head == "QuestionAnswering":
+        return "share of answer starts and ends that agree", ours == theirs
+    if ours.shape[1] == 1 or problem == "regression":
+        return "correlation of scores", torch.stack([ours.flatten(), theirs.flatten()]).corrcoef()[0, 1].nan_to_num()
+    if problem == "multi_label_classification":
+        return "share of texts with the same labels", ((ours > 0) == (theirs > 0)).all(1)
+    unit = "texts" if teacher.head in POOLED_HEADS else "tokens"
+    return f"share of {unit} with the same label", ours.argmax(1) == theirs.argmax(1)
+
+
 @torch.no_grad()
 def agreement(student: PreTrainedModel, teacher: Teacher, held_back: Corpus, recipe: Recipe) -> dict[str, Any]:
-    lessons = Lessons(
-        held_back, teacher.tokenizer, recipe.mix, limit=teacher.limit, tokens=recipe.tokens, prompts=teacher.prompts
-    )
+    lessons = Lessons(held_back, teacher, recipe.mix, tokens=recipe.tokens)
     batches = [{name: x.to(student.device) for name, x in lessons[i].items()} for i in range(AGREEMENT_BATCHES)]
     ours, theirs = (torch.cat([results_of(model, b, teacher) for b in batches]) for model in (student, teacher.model))
-    config = student.config
-    if teacher.head in (None, "MaskedLM"):
-        measure, value = (
-            f"mean cosine of {'token states' if teacher.head else 'embeddings'}",
-            F.cosine_similarity(ours, theirs),
-        )
-    elif teacher.head == "QuestionAnswering":
-        measure, value = "share of answer starts and ends that agree", ours == theirs
-    elif ours.shape[1] == 1 or config.problem_type == "regression":
-        measure, value = (
-            "correlation of scores",
-            torch.stack([ours.flatten(), theirs.flatten()]).corrcoef()[0, 1].nan_to_num(),
-        )
-    elif config.problem_type == "multi_label_classification":
-        measure, value = "share of texts with the same labels", ((ours > 0) == (theirs > 0)).all(1)
-    else:
-        unit = "texts" if teacher.head in POOLED_HEADS else "tokens"
-        measure, value = f"share of {unit} with the same label", ours.argmax(1) == theirs.argmax(1)
-    return {
-        "measure": measure,
-        "value": value.float().mean().item(),
-        "texts": sum(len(b["input_ids"]) for b in batches),
-    }
+    measure, values = compare(ours, theirs, teacher)
+    drawn = sum(len(batch["input_ids"]) for batch in batches)
+    passages = sum(len(source.passages) for source in held_back.sources)  # drawing one again adds no evidence
+    return {"measure": measure, "value": values.float().mean().item(), "texts": min(drawn, passages)}
 
 
 def speed(student: PreTrainedModel, teacher: Teacher, held_back: Corpus) -> dict[str, float]:
     """How many times as fast as the teacher's encoder the student's is."""
     random = Random(0)
     sentences = [held_back.draw("sentence", random)[0] for _ in range(2048)]
-    documents = [" ".join(held_back.draw("document", random)[0] for _ in range(4)) for _ in range(2)]
+    documents = [" ".join(part[: teacher.limit]) for part in (sentences, sentences[::-1])]  # a token or more each
 
     def ratio(texts: list[str], sort: bool = False) -> float:
         batches = sample_batches(teacher.tokenizer, texts, TIMED_BATCHES, sort=sort, limit=teacher.limit)

@@ -1,5 +1,6 @@
 """The checkpoint to convert: its model, its tokenizer, and the files around them that the student inherits."""
 
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from .weights import FAMILIES, as_transposer
 
 # Older tokenizers keep their last call's truncation and padding under these names.
 SAVED_CALL = ("max_length", "stride", "truncation_strategy", "pad_to_multiple_of", "pad_token_type_id", "max_len")
+UNUSED_WEIGHTS = r"cls\.|lm_head\.|vocab_|.*position_ids"  # left over from pretraining
 
 
 def check_family(model: str | Path) -> PreTrainedConfig:
@@ -47,7 +49,7 @@ class Teacher:
         architecture, source = "".join(check_family(model).architectures or []), resolve_model(model)
         modules = read_json(source, "modules.json") or []
         head = next((head for head in HEADS if architecture.replace("PreTraining", "MaskedLM").endswith(head)), None)
-        pooling, mode = "first", pooling_mode(source)
+        pooling, mode = None, pooling_mode(source)
         if mode is not None:  # the student keeps the module itself; this pooling only steers its training
             head, pooling = None, POOLINGS.get(mode, "mean")
 
@@ -58,6 +60,12 @@ class Teacher:
             bert.pooler, missing = None, [name for name in missing if "pooler" not in name]
         if missing:
             raise ValueError(f"{model} lacks weights that a {type(bert).__name__} needs, such as {missing[0]}.")
+        lost = [name for name in loading["unexpected_keys"] if not re.match(UNUSED_WEIGHTS, name)]
+        if lost and head is None and mode is None:
+            raise ValueError(
+                f"{model} has weights of an unknown head, such as {min(lost)}, which would be lost. "
+                f'Set "architectures" in its config.json to a class that ends in one of: {", ".join(HEADS)}.'
+            )
         return cls(source, bert.eval(), as_transposer(bert, head, pooling), load_tokenizer(model), head, modules)
 
     @property
@@ -98,5 +106,8 @@ class Teacher:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(found, folder / name)
         if (settings := read_json(self.source, "sentence_bert_config.json")) is not None:
-            settings.pop("max_seq_length", None)
+            for name in ("max_seq_length", "query_length", "document_length"):
+                settings.pop(name, None)
+            for options in (settings.get("processing_kwargs") or {}).values():
+                options.pop("max_length", None)
             write_json(folder / "sentence_bert_config.json", settings)

@@ -10,10 +10,12 @@ from transformers import PreTrainedModel
 import transposer_hf
 from transposer_hf import TransposerConfig
 
+from ..runs import same_shape
+
 FAMILIES = {"bert": "BERT and MiniLM", "distilbert": "DistilBERT", "roberta": "RoBERTa", "xlm-roberta": "XLM-RoBERTa"}
 
 # A module of any family, without its base model's prefix, and its name here. The first match counts.
-ENCODER_NAMES = {
+ENCODER_MODULES = {
     r"embeddings\.word_embeddings": "embeddings.words",
     r"embeddings\.token_type_embeddings": "embeddings.types",
     r"embeddings\.position_embeddings": "embeddings.positions",
@@ -33,22 +35,29 @@ ENCODER_NAMES = {
         }.items()
     },
 }
-HEAD_NAMES = {
+HEAD_MODULES = {
     r"classifier|classifier\.out_proj|qa_outputs": "classifier",
     r"cls\.predictions\.transform\.dense|lm_head\.dense|vocab_transform": "transform.0",
     r"cls\.predictions\.transform\.LayerNorm|lm_head\.layer_norm|vocab_layer_norm": "transform.2",
     r"cls\.predictions\.decoder|lm_head\.decoder|vocab_projector": "decoder",
 }
 KEPT_FIELDS = (
-    *("vocab_size", "hidden_size", "num_hidden_layers", "pad_token_id", "tie_word_embeddings"),
-    *("id2label", "label2id", "problem_type", "sentence_transformers", "sbert_ce_default_activation_function"),
+    "vocab_size",
+    "pad_token_id",
+    "tie_word_embeddings",
+    "id2label",
+    "label2id",
+    "problem_type",
+    "columns",  # that `finetune` trained on
+    "sentence_transformers",  # this and the next hold a cross-encoder's activation
+    "sbert_ce_default_activation_function",
 )
 
 
-def as_transposer(bert: PreTrainedModel, head: str | None, pooling: str) -> PreTrainedModel:
+def as_transposer(bert: PreTrainedModel, head: str | None, pooling: str | None) -> PreTrainedModel:
     """The same function as `bert`, as a Transposer with attention in every layer."""
     source, prefix = bert.config, "model." if head else ""
-    names = {pattern: prefix + name for pattern, name in ENCODER_NAMES.items()} | HEAD_NAMES
+    names = {pattern: prefix + name for pattern, name in ENCODER_MODULES.items()} | HEAD_MODULES
     weights = {}
     for key, weight in bert.state_dict().items():
         module, _, kind = key.removeprefix(f"{bert.base_model_prefix}.").rpartition(".")
@@ -61,21 +70,20 @@ def as_transposer(bert: PreTrainedModel, head: str | None, pooling: str) -> PreT
         weights[table] = weights[table][source.pad_token_id + 1 :]
 
     distilled = source.model_type == "distilbert"
-    pooler = "relu" if distilled else "tanh"
-    config = TransposerConfig(
+    pooler = ("relu" if distilled else "tanh") if f"{prefix}pooler.0.weight" in weights else None
+    config = same_shape(
+        source,
         **{field: getattr(source, field) for field in KEPT_FIELDS if hasattr(source, field)},
         mixers="attention",
-        num_heads=source.num_attention_heads,
-        num_slots=source.hidden_size // source.num_attention_heads,  # one for each feature of a key
-        intermediate_size=source.hidden_dim if distilled else source.intermediate_size,
         hidden_act=source.activation if distilled else source.hidden_act,
         hidden_dropout_prob=source.dropout if distilled else source.hidden_dropout_prob,
+        attention_probs_dropout_prob=source.attention_dropout if distilled else source.attention_probs_dropout_prob,
         layer_norm_eps=1e-12 if distilled else source.layer_norm_eps,
         type_vocab_size=0 if distilled else source.type_vocab_size,
         positions="learned",
         num_positions=len(weights[table]),
-        pooling=pooling,
-        pooler_activation=pooler if f"{prefix}pooler.0.weight" in weights else None,
+        pooling=pooling or ("first" if pooler else "mean"),
+        pooler_activation=pooler,
     )
     with torch.device("meta"):
         twin = getattr(transposer_hf, f"TransposerFor{head}" if head else "TransposerModel")(config)
@@ -84,16 +92,14 @@ def as_transposer(bert: PreTrainedModel, head: str | None, pooling: str) -> PreT
 
 
 def first_student(twin: PreTrainedModel, layers: int, keep_attention: Collection[int]) -> PreTrainedModel:
-    """Copies evenly spaced layers of `twin`, and starts each transposition block from the attention that it replaces."""
+    """Copies evenly spaced layers of `twin`. Each transposition block starts from the attention that it replaces."""
     mixers = ["attention" if layer in keep_attention else "transposition" for layer in range(layers)]
     config = TransposerConfig.from_dict(
         twin.config.to_dict() | {"num_hidden_layers": layers, "mixers": mixers[0] if len(set(mixers)) == 1 else mixers}
     )
     if "transposition" in mixers:
         config.positions = "none"
-    if isinstance(twin, transposer_hf.TransposerForQuestionAnswering) or (
-        config.pooling == "first" and not isinstance(twin, transposer_hf.TransposerForTokenClassification)
-    ):
+    if config.pooling == "first" or isinstance(twin, transposer_hf.TransposerForQuestionAnswering):
         config.num_global_heads = config.num_heads  # the start of the text must be in reach of all of it
     student = type(twin)(config)
     ours, theirs = student.base_model, twin.base_model

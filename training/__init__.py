@@ -1,0 +1,1 @@
+"""The scripts behind every published result. Run each as `python -m training.NAME`."""

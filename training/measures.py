@@ -1,0 +1,83 @@
+"""Scores of a saved model, without training. Each is a fraction, and higher is better."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from accelerate import PartialState
+from scipy.stats import spearmanr
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.metrics import ndcg_score
+from sklearn.preprocessing import normalize
+from transformers import AutoModel
+
+from transposer_hf.tasks import Embedding, encode, task_of
+from transposer_hf.workflows.batches import infer, length_limit
+from transposer_hf.workflows.runs import load_config, load_model, load_tokenizer, resolve_model
+from transposer_hf.workflows.tables import read_labels
+
+from .sources import load
+
+QUERIES, CANDIDATES = 100, 20  # a reranker's sample of queries, and the documents that it sees for each
+
+
+class Scorer:
+    """A saved model, as `predict` runs it."""
+
+    def __init__(self, model: str, root: Path | None) -> None:
+        config, self.root, self.tokenizer = load_config(model), root, load_tokenizer(model)
+        self.limit, self.task = length_limit(config, self.tokenizer), task_of(config)
+        self.decoder = self.task or Embedding.from_pretrained(resolve_model(model), config)
+        self.model = load_model(self.task.auto_class if self.task else AutoModel, model).to(PartialState().device)
+
+    def run(self, texts: Sequence[Any], pairs: Sequence[str] | None = None) -> list[Any]:
+        examples = list(encode(self.tokenizer, texts, pairs, self.limit))
+        return [outputs[0] for outputs in infer(self.model, self.decoder, examples, self.tokenizer.pad_token_id)]
+
+    def embed(self, texts: Sequence[str]) -> np.ndarray:
+        return normalize(self.run(texts))
+
+    def stsb(self) -> float:
+        """Spearman's correlation of cosines with the human scores, on STS-B test."""
+        rows = load("stsb", self.root)["test"][:]
+        cosines = (self.embed(rows["sentence1"]) * self.embed(rows["sentence2"])).sum(1)
+        return spearmanr(cosines, rows.get("score") or rows["label"]).statistic
+
+    def translations(self) -> float:
+        """How often a Multi30k test sentence's nearest neighbour in the other language is its translation."""
+        rows = load("multi30k", self.root)["test"][:]
+        cosines = self.embed(rows["en"]) @ self.embed(rows["de"]).T
+        return float(np.mean([cosines.argmax(axis) == np.arange(len(cosines)) for axis in (0, 1)]))
+
+    def head(self, name: str, split: str, text: str, label: str) -> float:
+        """The main score of the model's own head, on data with the same label names."""
+        assert self.task is not None
+        table = load(name, self.root)[split]
+        texts, cells = table[text][:], read_labels(table, label, split)
+        references = [self.task.read_label(cell, words, None) for cell, words in zip(cells, texts, strict=True)]
+        return self.task.score(self.run(texts), references)[self.task.main_metric]
+
+    def reranking(self) -> float:
+        """SciFact nDCG@10 after reranking TF-IDF's best documents for a seeded sample of the test queries."""
+        queries, documents, relevant = scifact(self.root)
+        chosen = np.random.default_rng(0).permutation(len(queries))[:QUERIES]
+        queries, relevant = [queries[row] for row in chosen], relevant[chosen]
+        tfidf = TfidfVectorizer(sublinear_tf=True).fit(documents)
+        matches = (tfidf.transform(queries) @ tfidf.transform(documents).T).toarray()
+        rows, columns = np.repeat(range(len(queries)), CANDIDATES), np.argsort(-matches)[:, :CANDIDATES].ravel()
+        scores = np.full(matches.shape, -1e6)
+        scores[rows, columns] = self.run([queries[row] for row in rows], [documents[column] for column in columns])
+        return ndcg_score(relevant, scores, k=10)
+
+
+def scifact(root: Path | None) -> tuple[list[str], list[str], np.ndarray]:
+    """The test queries, all documents, and which document is relevant to which query."""
+    wanted = defaultdict(set)
+    for row in load("scifact_qrels", root)["test"]:
+        wanted[str(row["query-id"])].add(str(row["corpus-id"]))
+    queries = [row for row in load("scifact_queries", root)["train"] if row["_id"] in wanted]
+    documents = load("scifact_corpus", root)["train"].to_list()
+    relevant = np.array([[row["_id"] in wanted[query["_id"]] for row in documents] for query in queries])
+    return [row["text"] for row in queries], [f"{row['title']} {row['text']}" for row in documents], relevant

@@ -1,0 +1,76 @@
+"""The public data sets that the scripts use, from the Hub or from local copies."""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from datasets import Dataset, DatasetDict
+
+from transposer_hf.data import read
+
+
+class Source(NamedTuple):
+    hub_id: str
+    credit: str
+
+
+# A local copy is a folder with the key's name, and the Hub's columns.
+SOURCES = {
+    "wikipedia": Source("wikimedia/wikipedia:20231101.en", "Wikipedia contributors; CC BY-SA 3.0"),
+    "imdb": Source("stanfordnlp/imdb", "Maas et al. 2011"),
+    "hyperpartisan": Source("SemEvalWorkshop/hyperpartisan_news_detection:byarticle", "Kiesel et al. 2019; CC BY 4.0"),
+    "banking77": Source("PolyAI/banking77", "Casanueva et al. 2020; CC BY 4.0"),
+    "squad": Source("rajpurkar/squad", "Rajpurkar et al. 2016; CC BY-SA 4.0"),
+    "snli": Source("stanfordnlp/snli", "Bowman et al. 2015; CC BY-SA 4.0"),
+    "mnli": Source("nyu-mll/glue:mnli", "Williams et al. 2018; mostly the OANC licence"),
+    "sst2": Source("nyu-mll/glue:sst2", "Socher et al. 2013"),
+    "stsb": Source("mteb/stsbenchmark-sts", "Cer et al. 2017"),
+    "ag_news": Source("fancyzhx/ag_news", "Gulli; Zhang et al. 2015; research use only"),
+    "conll2003": Source("eriktks/conll2003", "Tjong Kim Sang and De Meulder 2003; research use only"),
+    "multi30k": Source("bentrevett/multi30k", "Elliott et al. 2016; research use only"),
+    "scifact_corpus": Source("BeIR/scifact:corpus", "Wadden et al. 2020; ODC-By 1.0"),
+    "scifact_queries": Source("BeIR/scifact:queries", "Wadden et al. 2020; CC BY 4.0"),
+    "scifact_qrels": Source("BeIR/scifact-qrels", "Wadden et al. 2020; Thakur et al. 2021; CC BY 4.0"),
+    **{f"sts{year}": Source(f"mteb/sts{year}-sts", f"Agirre et al. 20{year}") for year in range(12, 17)},
+}
+STS_YEARS = [f"sts{year}" for year in range(12, 17)]
+TEXT_COLUMNS = {
+    "snli": ["premise", "hypothesis"],
+    "mnli": ["premise", "hypothesis"],
+    "squad": ["question", "context"],
+    "sst2": ["sentence"],
+    "conll2003": ["tokens"],
+}
+MOST_ARTICLES = 20_000  # of Wikipedia
+
+
+@cache
+def load(name: str, root: Path | None) -> DatasetDict:
+    return read(SOURCES[name].hub_id if root is None else root / name)
+
+
+def letters(text: str) -> str:
+    return re.sub(r"[\W_]+", "", text.lower())
+
+
+@cache
+def sts_sentences(root: Path | None) -> set[str]:
+    tables = [table for name in ("stsb", *STS_YEARS) for table in load(name, root).values()]
+    return {letters(text) for table in tables for column in ("sentence1", "sentence2") for text in table[column][:]}
+
+
+def unlabelled(name: str, root: Path | None) -> Dataset:
+    """The text of a train split. `name/column` chooses a column. Pairs that share a sentence with STS are left out."""
+    name, _, column = name.partition("/")
+    table = load(name, root)["train"]
+    columns = table.select_columns([column] if column else TEXT_COLUMNS.get(name, ["text"]))
+    cells = columns[: MOST_ARTICLES if name == "wikipedia" else None]
+    if column:
+        return Dataset.from_dict({"text": cells[column]})
+    if name == "imdb":
+        cells["text"] = [text.replace("<br />", "\n") for text in cells["text"]]
+    if len(cells) == 2:
+        rows = [row for row in zip(*cells.values(), strict=True) if sts_sentences(root).isdisjoint(map(letters, row))]
+        cells = dict(zip(cells, map(list, zip(*rows, strict=True)), strict=True))
+    return Dataset.from_dict(cells)
