@@ -1,6 +1,6 @@
 """Time a Transposer in turns with a `BertModel` (SDPA) of the same shape, in float32. Writes benchmarks/speed.json.
 
-python -m benchmarks.speed [--model MODEL]
+Usage: python -m benchmarks.speed [--model MODEL]
 """
 
 import json
@@ -20,6 +20,7 @@ from transformers import AutoModel, BertConfig, BertModel, set_seed
 
 from training.jobs import parser, provenance
 from training.sources import load
+from transposer_hf import TransposerModel
 from transposer_hf.reports.tables import text_table
 from transposer_hf.workflows.runs import load_model, load_tokenizer, write_json
 from transposer_hf.workflows.timing import ROWS, Batch, in_turns, median_ratio, passes, sample_batches
@@ -34,7 +35,7 @@ def peak_mib(job: Callable[[], None]) -> float:
     """The most memory that the job's tensors hold at once. Weights are not counted."""
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
         job()
-    events = [event for event in profiler.profiler.kineto_results.events() if event.name() == "[memory]"]  # type: ignore[union-attr]
+    events = [event for event in profiler.profiler.kineto_results.events() if event.name() == "[memory]"]
     return max(accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))) / MIB
 
 
@@ -71,7 +72,7 @@ def each_batch_once(models: Sequence[nn.Module], batches: Sequence[Batch], backw
     }
 
 
-def one_long_among_short(model: nn.Module, ids: Tensor) -> dict[str, float]:
+def one_long_among_short(model: TransposerModel, ids: Tensor) -> dict[str, float]:
     """31 short texts and one of 16,384 tokens in one batch, beside the same in two."""
     long, short = [ids[:16384]], ids[16384 : 16384 + sum(range(10, 41))].split(list(range(10, 41)))
     together, apart = passes(model, [padded([*short, *long])]), passes(model, [padded(short), padded(long)])
@@ -79,7 +80,7 @@ def one_long_among_short(model: nn.Module, ids: Tensor) -> dict[str, float]:
         "time_together_over_apart": median_ratio(*in_turns([together, apart], rounds=5)),
         "together_peak_mib": peak_mib(together),
         "apart_peak_mib": peak_mib(apart),
-        "returned_mib": ROWS * 16384 * model.config.hidden_size * 4 / MIB,  # type: ignore[union-attr, operator]
+        "returned_mib": ROWS * 16384 * model.config.hidden_size * 4 / MIB,
     }
 
 

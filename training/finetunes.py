@@ -1,6 +1,6 @@
 """Run `finetune` on public data, beside a BERT of the same shape, both from random weights. Writes model_cards/NAME.
 
-python -m training.finetunes [--only NAME]
+Usage: python -m training.finetunes [--only NAME]
 """
 
 import argparse

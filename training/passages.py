@@ -3,7 +3,7 @@
 The opening 128 tokens of different Wikipedia articles are joined into one text. The figure is the mean cosine between
 each token's state there and its state when its passage runs alone. Only the reach of the heads varies, not the weights.
 
-    python -m training.passages [--model MODEL]
+Usage: python -m training.passages [--model MODEL]
 """
 
 import torch

@@ -1,6 +1,6 @@
 """Convert public checkpoints, and score each student beside its teacher. Writes model_cards/NAME.
 
-python -m training.students [--only NAME] [--minutes N]
+Usage: python -m training.students [--only NAME] [--minutes N]
 """
 
 import argparse
@@ -93,9 +93,8 @@ def main() -> None:
     command = parser(__doc__)
     command.add_argument("--minutes", type=float, help="for each model, in place of its budget for two CPU cores")
     options = command.parse_args()
-    finished = run_jobs(
-        {name: partial(run, name, options) for name in STUDENTS}, options.runs / "students", options.only
-    )
+    jobs = {name: partial(run, name, options) for name in STUDENTS}
+    finished = run_jobs(jobs, options.runs / "students", options.only)
     if PartialState().is_main_process:
         for name, results in finished.items():
             publish_student(name, results)

@@ -100,9 +100,8 @@ class Transposition(nn.Module):
 
     def same(self, value: Tensor, layout: Layout, sums: Sums) -> Tensor:
         """[R, H, d]"""
-        means = (
-            sums.words.index_select(0, layout.group).sub_(value.index_select(0, layout.repeated)).div_(layout.others)
-        )
+        own = value.index_select(0, layout.repeated)
+        means = sums.words.index_select(0, layout.group).sub_(own).div_(layout.others)
         return torch.addcmul(self.same_bias, means, self.same_scale, out=reuse(means)).unflatten(1, (self.heads, -1))
 
 

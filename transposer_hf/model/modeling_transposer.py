@@ -84,7 +84,7 @@ class TransposerModel(TransposerPreTrainedModel):
     def get_input_embeddings(self) -> nn.Embedding:
         return self.embeddings.words
 
-    def set_input_embeddings(self, value: nn.Embedding) -> None:
+    def set_input_embeddings(self, value: Any) -> None:
         self.embeddings.words = value
 
     def encode(
@@ -143,12 +143,13 @@ class TransposerModel(TransposerPreTrainedModel):
 class TransposerHead(TransposerPreTrainedModel):
     """An encoder with a linear classifier on its pooled vector, or on each token."""
 
-    def __init__(self, config: TransposerConfig, outputs: int, pooled: bool, loss_type: str) -> None:
+    def __init__(self, config: TransposerConfig, pooled: bool, loss_type: str, outputs: int | None = None) -> None:
         super().__init__(config)
         self.loss_type = loss_type  # left alone, it is guessed from the class's name, and wrongly for a subclass
         self.model = TransposerModel(config, add_pooling_layer=pooled)
         self.dropout = classifier_dropout(config)
-        self.classifier = nn.Linear(config.hidden_size, outputs)
+        self.num_labels = outputs or len(config.id2label or ())
+        self.classifier = nn.Linear(config.hidden_size, self.num_labels)
         self.post_init()
 
     def text_logits(self, encoded: Encoded) -> Any:
@@ -164,8 +165,7 @@ class TransposerForSequenceClassification(TransposerHead):
     accepts_loss_kwargs = False  # the loss is a mean over rows, so `Trainer` must average accumulated batches itself
 
     def __init__(self, config: TransposerConfig) -> None:
-        super().__init__(config, config.num_labels, pooled=True, loss_type="ForSequenceClassification")
-        self.num_labels = config.num_labels
+        super().__init__(config, pooled=True, loss_type="ForSequenceClassification")
 
     @can_return_tuple
     def forward(
@@ -192,7 +192,7 @@ class TransposerForMultipleChoice(TransposerHead):
 
     def __init__(self, config: TransposerConfig) -> None:
         # The masked loss is the library's plain cross-entropy over any number of classes.
-        super().__init__(config, 1, pooled=True, loss_type="ForMaskedLM")
+        super().__init__(config, pooled=True, loss_type="ForMaskedLM", outputs=1)
 
     @can_return_tuple
     def forward(
@@ -206,7 +206,7 @@ class TransposerForMultipleChoice(TransposerHead):
         **kwargs: Any,
     ) -> MultipleChoiceModelOutput:
         inputs = (input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds)
-        encoded = self.model.encode(*(x if x is None else x.flatten(0, 1) for x in inputs), **kwargs)  # type: ignore[arg-type]
+        encoded = self.model.encode(*(x if x is None else x.flatten(0, 1) for x in inputs), **kwargs)
         choices = next(x.shape[1] for x in inputs if x is not None)
         logits, loss = self.text_logits(encoded).view(-1, choices), None
         if labels is not None:
@@ -218,8 +218,7 @@ class TransposerForTokenClassification(TransposerHead):
     """Labels each token. The label -100 is ignored."""
 
     def __init__(self, config: TransposerConfig) -> None:
-        super().__init__(config, config.num_labels, pooled=False, loss_type="ForTokenClassification")
-        self.num_labels = config.num_labels
+        super().__init__(config, pooled=False, loss_type="ForTokenClassification")
 
     @can_return_tuple
     def forward(
@@ -246,7 +245,7 @@ class TransposerForQuestionAnswering(TransposerHead):
     accepts_loss_kwargs = False
 
     def __init__(self, config: TransposerConfig) -> None:
-        super().__init__(config, 2, pooled=False, loss_type="ForQuestionAnswering")
+        super().__init__(config, pooled=False, loss_type="ForQuestionAnswering", outputs=2)
 
     @can_return_tuple
     def forward(

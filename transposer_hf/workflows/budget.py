@@ -60,7 +60,7 @@ class BudgetTrainer(ResumableTrainer):
         groups = defaultdict(list)
         for weight, rate in self.rates.items():
             groups[rate].append(weight)
-        kind, options = self.get_optimizer_cls_and_kwargs(self.args, self.model)
+        kind, options = self.get_optimizer_cls_and_kwargs(self.args)
         options["weight_decay"] = self.args.weight_decay
         self.optimizer = kind([{"params": weights, "lr": rate} for rate, weights in groups.items()], **options)
         return self.optimizer
@@ -70,5 +70,6 @@ class BudgetTrainer(ResumableTrainer):
             spent = step / num_training_steps if self.budget is None else self.spent()
             return min(spent / WARMUP, (1 - spent) / (1 - WARMUP))
 
-        self.lr_scheduler = LambdaLR(optimizer or self.optimizer, factor)
+        optimizer = optimizer or self.optimizer
+        self.lr_scheduler = LambdaLR(optimizer, factor)
         return self.lr_scheduler

@@ -5,6 +5,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def read_source(data: Data, text: Sequence[str], encoding: str | None) -> Source
         rows = np.linspace(0, len(table) - 1, min(count, len(table))).round().astype(int)
         return read_inputs(table.select(rows, keep_in_memory=True), columns)
 
-    characters = np.mean([len(text) + len(pair or "") for text, pair in evenly(1000)])  # of a row
+    characters = fmean(len(text) + len(pair or "") for text, pair in evenly(1000))  # of a row
     return Source.from_rows(evenly(math.ceil(MOST_CHARACTERS / max(characters, 1))))
 
 

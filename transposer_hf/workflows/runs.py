@@ -18,7 +18,6 @@ from transformers import (
     AutoConfig,
     AutoTokenizer,
     PreTrainedConfig,
-    PreTrainedModel,
     PreTrainedTokenizerBase,
     PrinterCallback,
     ProgressCallback,
@@ -78,7 +77,7 @@ def load_tokenizer(model: str | Path) -> PreTrainedTokenizerBase:
     return tokenizer
 
 
-def load_model(auto_class: Any, model: str | Path, **options: Any) -> PreTrainedModel:
+def load_model(auto_class: Any, model: str | Path, **options: Any) -> Any:
     """Load in float32, since Adam cannot train half-precision weights, and without running the model's own code."""
     return auto_class.from_pretrained(resolve_model(model), dtype=torch.float32, trust_remote_code=False, **options)
 

@@ -56,6 +56,9 @@ def error(ours: Tensor, theirs: Tensor) -> Tensor:
 class Distiller(nn.Module):
     """The student's encoder with its loss. Heads are the teacher's, and do not change."""
 
+    teacher: Any  # a Transposer with attention in every layer, under any head
+    tokens: Tensor  # seen so far; a buffer, so that a resumed run goes on counting
+
     def __init__(
         self, student: TransposerModel, teacher: PreTrainedModel, head: str | None, recipe: Recipe, fit: bool
     ) -> None:

@@ -39,7 +39,7 @@ def check_family(model: str | Path) -> PreTrainedConfig:
 class Teacher:
     source: str  # a folder or a Hub id
     model: PreTrainedModel
-    twin: PreTrainedModel  # the same function as a Transposer, which shares a student's layout and skips padding
+    twin: Any  # the same function as a Transposer, which shares a student's layout and skips padding
     tokenizer: PreTrainedTokenizerBase
     head: str | None  # one of `HEADS`
     modules: list[dict[str, Any]]  # of sentence-transformers

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection
+from typing import cast
 
 import numpy as np
 import torch
 from transformers import PreTrainedModel
 
 import transposer_hf
-from transposer_hf import TransposerConfig
+from transposer_hf import TransposerConfig, TransposerModel
 
 from ..runs import same_shape
 
@@ -102,7 +103,7 @@ def first_student(twin: PreTrainedModel, layers: int, keep_attention: Collection
     if config.pooling == "first" or isinstance(twin, transposer_hf.TransposerForQuestionAnswering):
         config.num_global_heads = config.num_heads  # the start of the text must be in reach of all of it
     student = type(twin)(config)
-    ours, theirs = student.base_model, twin.base_model
+    ours, theirs = (cast(TransposerModel, model.base_model) for model in (student, twin))
 
     outside = {name: weight for name, weight in twin.state_dict().items() if "layers." not in name}
     if config.positions == "none":
@@ -117,7 +118,7 @@ def first_student(twin: PreTrainedModel, layers: int, keep_attention: Collection
                 "mixer.write.weight": weights["mixer.key.weight"] / 2,
                 "mixer.read.weight": weights["mixer.query.weight"] / 2,
                 "mixer.read.bias": weights["mixer.query.bias"] / 2,
-                "mixer.gates.weight": torch.zeros_like(layer.mixer.gates.weight),
+                "mixer.gates.weight": torch.zeros_like(layer.get_parameter("mixer.gates.weight")),
             }
         layer.load_state_dict(weights, strict=False)
     return student.eval()
