@@ -20,7 +20,8 @@ Results = dict[str, Any]
 STUDENTS_NOTE = """Each row is one run of `python -m training.students`, with seed 0, in float32 on two CPU cores.
 Its card has the command, the hardware and the text that it learned from. Speed is the student's over the teacher's, on
 held-back text: sentences in shuffled batches of 32, the same sorted by length (which leaves no padding to save), and
-texts of 512 tokens. The SST-2 and NER students learned from the text of their tasks' train splits, without labels."""
+texts of 512 tokens. The SST-2 and NER students learned from the text of their tasks' train splits, without labels.
+With one seed and about a thousand test rows (100 queries for reranking), a point either way is noise."""
 
 
 def card_folder(name: str, results: Results) -> Path:

@@ -96,6 +96,5 @@ def write_conversion_card(
         "Use": usage(name, results),
         "Agreement and speed": f"{markdown_table(beside_teacher(results))}\n\nBoth models ran in float32, in turns.",
         "Training": f"{describe_training(results)} The text came from: {', '.join(map(escape, results['data']))}.",
-        "Limits": limits,
     }
-    write_card(folder, name, metadata, opening, standard | dict(sections or {}))
+    write_card(folder, name, metadata, opening, standard | dict(sections or {}) | {"Limits": limits})
