@@ -133,6 +133,8 @@ def test_position_ids_choose_rows_of_the_table():
         ("position_ids", torch.arange(4)[None]),
         ("encoder_hidden_states", torch.zeros(1, 4, 24)),
         ("attention_mask", torch.ones(1, 4, 4)),
+        ("is_causal", True),
+        ("cu_seq_lens_q", torch.tensor([0, 2, 4])),
         ("inputs_embeds", torch.zeros(1, 4, 24)),
     ],
 )
@@ -156,6 +158,7 @@ def test_an_argument_that_cannot_work_is_refused(name, value):
         ("pooling", {"pooling": "last"}),
         ("hidden_act", {"hidden_act": "step"}),
         ("hidden_dropout_prob", {"hidden_dropout_prob": 1.5}),
+        ("is_decoder", {"is_decoder": True}),
         ("pad_token_id", {"pad_token_id": 99}),
     ],
 )

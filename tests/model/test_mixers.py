@@ -1,10 +1,14 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from scipy.special import softmax
 from torch.testing import assert_close
 
+from transposer_hf.model import operations_transposer, pieces_transposer
 from transposer_hf.model.layers_transposer import sinusoids
 
 from . import reference
@@ -52,6 +56,60 @@ def test_transposition_equals_the_float64_reference(lengths, side, window, globa
         states = model(**batch).last_hidden_state.detach()
     for row, mask, result in zip(rows, batch["attention_mask"], states, strict=True):
         np.testing.assert_allclose(result[mask == 1], reference.encoder(model, row), atol=1e-4)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    lengths=st.lists(st.integers(0, 150), min_size=1, max_size=6),
+    side=st.sampled_from(["right", "inside"]),
+    window=st.sampled_from([5, 16, 256]),
+    kernel=st.sampled_from([1, 7, 31]),
+    piece=st.sampled_from([1, 20, 64]),
+)
+@example(lengths=[64, 64, 64], side="right", window=16, kernel=7, piece=20)  # no padding
+@example(lengths=[9] * 9, side="right", window=16, kernel=31, piece=1)
+@example(lengths=[1, 1, 1, 1, 40, 1, 1, 40, 1], side="right", window=16, kernel=31, piece=1)
+def test_pieces_give_the_result_of_the_whole(lengths, side, window, kernel, piece):
+    model, batch = build(window_size=window, kernel_size=kernel), pad(texts(*lengths), side, extra=not any(lengths))
+    whole = model(**batch, output_hidden_states=True)
+    with torch.no_grad(), patch.object(pieces_transposer, "CPU_PIECE", piece):
+        assert_close(model(**batch, output_hidden_states=True).to_tuple(), whole.to_tuple(), atol=1e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_a_long_text_never_meets_a_linear_layer_whole():
+    model, rows = build(), []
+    for module in (model.layers[0].mixer.read, model.layers[0].up):
+        module.register_forward_hook(lambda _, __, output: rows.append(len(output)))
+    model(texts(20_000)[0][None])
+    assert sum(rows) == 2 * 20_000
+    assert max(rows) < 2500
+
+
+@pytest.mark.parametrize("rows", [1, 16, 200])
+@pytest.mark.parametrize("onednn", [False, True])
+def test_every_linear_kernel_is_the_plain_one(monkeypatch, rows, onednn):
+    monkeypatch.setattr(operations_transposer, "ONEDNN", onednn and torch.backends.mkldnn.is_available())
+    monkeypatch.setattr(operations_transposer, "MANY_PRODUCTS", 0)
+    layer, x = operations_transposer.Linear(128, 48), torch.randn(rows, 128, requires_grad=True)
+    ours, plain = layer(x), torch.nn.Linear.forward(layer, x)
+    with torch.no_grad():
+        assert_close((layer(x), ours), (plain, plain), atol=1e-5, rtol=0)
+    gradients = (torch.autograd.grad(y.sin().sum(), [x, *layer.parameters()]) for y in (ours, plain))
+    assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+def test_the_weights_from_forward_are_those_of_the_equations():
+    model, rows = build(num_hidden_layers=1, num_global_heads=1), texts(100, 7)
+    output = model(**pad(rows), output_attentions=True, output_hidden_states=True)
+    gather, read = output.attentions[0].detach().unbind(1)  # [B, H, L, K] each
+    w, x = reference.weights(model.layers[0].mixer), output.hidden_states[0][0].detach().numpy()
+    write, logits = (reference.linear(w, name, x).reshape(100, 3, 5).transpose(1, 0, 2) for name in ("write", "read"))
+    np.testing.assert_allclose(read[0], softmax(logits, 2), atol=1e-5)
+    np.testing.assert_allclose(gather[0, 0], softmax(write[0], 0), atol=1e-5)
+    np.testing.assert_allclose(gather[0, 1, :32], softmax(write[1, :64], 0)[:32], atol=1e-5)  # a local head
+    assert_close(gather[1].sum(1), torch.ones(3, 5))
+    assert not output.attentions[0][1, :, :, 7:].any()
 
 
 def test_large_write_logits_match_the_reference():

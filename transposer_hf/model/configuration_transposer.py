@@ -45,8 +45,8 @@ class TransposerConfig(PreTrainedConfig):
     num_heads: int = 12
     num_slots: int = 32
     kernel_size: int = 15
-    window_size: int = 256
-    num_global_heads: int = 1
+    window_size: int = 128
+    num_global_heads: int = 2
     positions: str = "none"
     num_positions: int = 512
     position_base: float | int = 10000.0
@@ -106,6 +106,8 @@ class TransposerConfig(PreTrainedConfig):
             self.positions != "none" or "attention" not in mixers or "transposition" in mixers,
             '"sinusoidal" or "learned": without a transposition layer, attention cannot see word order',
         )
+        for field in ("is_decoder", "add_cross_attention"):  # BERT's, which would otherwise be stored and ignored
+            require(field, not getattr(self, field, False), "False")
         require("hidden_act", self.hidden_act in ACT2CLS, "an activation of transformers")
         require(
             "pooler_activation", self.pooler_activation in (None, *ACT2CLS), "None or an activation of transformers"

@@ -7,8 +7,9 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .configuration_transposer import TransposerConfig
 from .layout_transposer import Layout
-from .mixers_transposer import MIXER_CLASSES
+from .mixers_transposer import MIXER_CLASSES, Transposition
 from .operations_transposer import Linear, plain_inference, reuse
+from .pieces_transposer import Piece
 
 
 def layer_norm(config: TransposerConfig, wanted: bool = True) -> nn.Module:
@@ -39,18 +40,21 @@ class TransposerEmbeddings(nn.Module):
         def pack(ids: Tensor) -> Tensor:
             return layout.pack(ids.expand(layout.batch, -1))
 
+        def add(x: Tensor, rows: Tensor) -> Tensor:
+            return torch.add(x, rows, out=reuse(rows))
+
         x = self.words(layout.pack(words)) if words.ndim == 2 else layout.pack(words)
         if self.types is not None:
-            x = x + self.types(torch.zeros_like(layout.place) if types is None else pack(types))
+            x = add(x, self.types(torch.zeros_like(layout.place) if types is None else pack(types)))
         if places is not None and self.kind == "none":
             raise ValueError('`position_ids` were given, but this model has `positions="none"`. Leave them out.')
         places = layout.place if places is None else pack(places)
         if self.positions is None:
             x = x + sinusoids(places, x.shape[1], self.base).to(x.dtype)
         elif self.kind == "none":
-            x = x + self.positions(places.clamp(max=1))
+            x = add(x, self.positions(places.clamp(max=1)))
         elif layout.traced or layout.longest <= self.positions.num_embeddings:
-            x = x + self.positions(places)
+            x = add(x, self.positions(places))
         else:
             raise ValueError(
                 f"A text has {layout.longest} tokens, but the learned table has `num_positions`="
@@ -72,8 +76,14 @@ class TransposerLayer(GradientCheckpointingLayer):
         self.norm = layer_norm(config)
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
 
-    def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        update = self.dropout(self.mixer(x, layout))
+    def forward(self, x: Tensor, layout: Layout, pieces: list[Piece] | None = None) -> Tensor:
+        if pieces and isinstance(self.mixer, Transposition):
+            return self.mixer.in_pieces(x, layout, pieces, self.finish)
+        return self.finish(x, self.mixer(x, layout))
+
+    def finish(self, x: Tensor, update: Tensor) -> Tensor:
+        """All that follows the mixer, which acts on each token alone."""
+        update = self.dropout(update)
         x = self.mixer_norm(torch.add(x, update, out=reuse(update)))
         inner = self.up(x)
         inner = torch.ops.aten.gelu_(inner) if self.is_gelu and plain_inference(x) else self.activation(inner)

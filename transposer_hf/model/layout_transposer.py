@@ -58,7 +58,8 @@ class Layout:
             packed, spans = self.mask.clone(), self.lengths.clamp(min=1)
             packed[:, 0] |= self.lengths == 0  # one filler stands for an empty text
             self.index = packed.flatten().nonzero().squeeze(1)  # [N] each packed token's place in the padded batch
-            self.size = chunk_size([max(length, 1) for length in lengths], window)
+            self.spans = [max(length, 1) for length in lengths]  # packed tokens of each text
+            self.size = chunk_size(self.spans, window)
             counts = (spans + self.size - 1) // self.size
             self.chunk_text = torch.repeat_interleave(counts)  # [M]
         self.text, self.starts = self.index // self.width, spans.cumsum(0) - spans  # [N]; [B] first packed tokens
@@ -75,15 +76,16 @@ class Layout:
         if "transposition" in config.layer_mixers:
             self._group_words(self.pack(words))
             if self.has_padding and not self.traced:
-                self._space_texts(config.kernel_size // 2)
+                self._space_texts(self.text, config.kernel_size // 2)
 
     def _cut_chunks(self, first_chunk: Tensor, window: int) -> None:
         count, device = self.chunk_text.shape[0], self.text.device
         begin = (torch.arange(count, device=device) - first_chunk[self.chunk_text]) * self.size  # [M] in its text
         places = begin[:, None] + torch.arange(self.size, device=device)  # [M, C]
         inside = places < self.lengths[self.chunk_text, None]
-        # A cell past its text copies that text's first token, so that not even a NaN crosses between texts.
-        source, head = places * inside + self.starts[self.chunk_text, None], torch.arange(self.heads, device=device)
+        # A cell past its text copies its chunk's first token, so that not even a NaN crosses between texts.
+        source = places.where(inside, begin[:, None]) + self.starts[self.chunk_text, None]
+        head = torch.arange(self.heads, device=device)
         self._inside = inside[:, None, :, None]
         self._to_chunks = (source[:, None] * self.heads + head[:, None]).flatten()  # [M * H * C] among N * H
         chunk = first_chunk[self.text] + self.place // self.size  # [N]
@@ -94,10 +96,10 @@ class Layout:
             self.chunk_window = (begin % window == 0).cumsum(0) + self.chunk_text  # [M]
             self.num_windows = count + self.batch + 1 if self.traced else int(self.chunk_window[-1]) + 2
 
-    def _space_texts(self, gap: int) -> None:
-        tokens = torch.arange(len(self.text), device=self.text.device)
-        self._from_spaced = tokens + gap * self.text  # [N] among T
-        source = tokens.new_full((len(tokens) + gap * (self.batch - 1),), -1).index_copy_(0, self._from_spaced, tokens)
+    def _space_texts(self, text: Tensor, gap: int) -> None:
+        tokens = torch.arange(len(text), device=text.device)
+        self._from_spaced = tokens + gap * text  # [N] among T
+        source = tokens.new_full((int(self._from_spaced[-1]) + 1,), -1).index_copy_(0, self._from_spaced, tokens)
         self._to_spaced, self._gaps = source.clamp(min=0), (source < 0).nonzero().squeeze(1)
 
     def _group_words(self, words: Tensor) -> None:
@@ -134,7 +136,7 @@ class Layout:
         return packed.view(self.batch, self.width, -1)
 
     def chunk(self, packed: Tensor, zeros: bool = False) -> Tensor:
-        """[N, H * f] -> [M, H, C, f]. Cells past a text's end are `zeros`, or else copies of its first token."""
+        """[N, H * f] -> [M, H, C, f]. Cells past a text's end are `zeros`, or else copies of its own tokens."""
         count = self.chunk_text.shape[0]
         if self.dense:
             return packed.view(count, self.size, self.heads, -1).transpose(1, 2)
@@ -159,6 +161,10 @@ class Layout:
         """[rows, T, F] -> [N, F]"""
         flat = spaced.flatten(0, 1)
         return flat.index_select(0, self._from_spaced) if self.has_padding and not self.traced else flat
+
+    def repeats(self, packed: Tensor) -> Tensor:
+        """[N, ...] -> [R, ...]"""
+        return packed if self.traced else packed.index_select(0, self.repeated)
 
     def total(self, sums: Tensor) -> Tensor:
         """Adds what each chunk holds into its text: [M, ...] -> [B, ...]"""

@@ -3,6 +3,8 @@
 Shapes: H heads of d features and K slots; N, M, C and R as in the layout.
 """
 
+from collections.abc import Callable, Iterable
+from itertools import zip_longest
 from typing import NamedTuple
 
 import torch
@@ -11,17 +13,20 @@ from torch import Tensor, nn
 
 from .configuration_transposer import TransposerConfig
 from .layout_transposer import Layout
-from .operations_transposer import Linear, add_into, reuse, widen, without_autocast
+from .operations_transposer import Linear, convolve, reuse, widen, without_autocast
+from .pieces_transposer import Piece
 
 # With write logits this small, a softmax over tokens is a plain float32 sum that needs no running maximum.
 WRITE_LIMIT = 30.0
+NO_WEIGHT = 1e-18  # below exp(-WRITE_LIMIT): what an empty text's sums are divided by
+CALL_COST = 16  # on a CPU, attending text by text pays once the texts have this many tokens of padding each
 
 
 class Sums(NamedTuple):
     """All that a token needs from beyond its neighbours, in float32 or wider."""
 
-    slots: Tensor  # [M, H, K, d] each chunk's sum of exp(write) * value
-    weights: Tensor  # [M, H, K, 1] each chunk's sum of exp(write)
+    slots: Tensor  # [M, H, K, d] for each chunk, a sum of exp(write) * value
+    weights: Tensor  # [M, H, K, 1] for each chunk, a sum of exp(write)
     words: Tensor  # [groups, D] each repeated word's sum of values
 
 
@@ -48,7 +53,7 @@ class Transposition(nn.Module):
         self.read = Linear(size, self.heads * config.num_slots)
         self.gates = Linear(size, 3 * self.heads)
         self.output = Linear(size, size)
-        self.kernel = nn.Parameter(torch.empty(size, 1, 1, config.kernel_size))
+        self.kernel = nn.Parameter(torch.empty(size, 1, config.kernel_size))
         self.shift = nn.Parameter(torch.empty(self.heads, 1, size // self.heads))
         self.far_scale = nn.Parameter(torch.empty(self.heads, 1, size // self.heads))
         self.same_scale = nn.Parameter(torch.empty(size))
@@ -56,53 +61,86 @@ class Transposition(nn.Module):
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         value = self.value(x)
-        return self.spread(x, value, layout, self.gather(x, value, layout))
+        slots, weights, words = self.gather(x, value, layout)
+        sums = Sums(layout.reach(slots, self.global_heads), layout.reach(weights, self.global_heads), words)
+        return self.spread(x, value, self.near(value, layout), layout, sums)
 
-    def gather(self, x: Tensor, value: Tensor, layout: Layout) -> Sums:
-        write, value = widen(self.write(x)), widen(value)
-        weights = torch.clamp(write, -WRITE_LIMIT, WRITE_LIMIT, out=reuse(write)).exp_()
-        weights = layout.chunk(weights, zeros=True)  # [M, H, C, K]
+    def in_pieces(self, x: Tensor, layout: Layout, pieces: list[Piece], finish: Callable[..., Tensor]) -> Tensor:
+        """`finish(x, self(x, layout))`, with no other tensor of their size. Not for gradients."""
+        value, sums = torch.empty_like(x), None
+        for piece in pieces:
+            part = value[piece.tokens] = self.value(x[piece.tokens])
+            slots, weights, words = self.gather(x[piece.tokens], part, piece, sums and sums.words)
+            count = len(layout.chunk_text)
+            sums = sums or Sums(*(one.new_empty(count, *one.shape[1:]) for one in (slots, weights)), words)
+            sums.slots[piece.chunks], sums.weights[piece.chunks] = slots, weights
+        assert sums is not None
+        for few in (*sums.slots.split(4, 2), sums.weights):
+            few.copy_(layout.reach(few, self.global_heads))
+
+        near = self.near(value[pieces[0].around], pieces[0])
+        for piece, following in zip_longest(pieces, pieces[1:]):
+            own = Sums(sums.slots[piece.chunks], sums.weights[piece.chunks], sums.words)
+            update = self.spread(x[piece.tokens], value[piece.tokens], near, piece, own)
+            if following:  # it reads the last of these values, which the result is about to replace
+                near = self.near(value[following.around], following)
+            value[piece.tokens] = finish(x[piece.tokens], update)
+        return value
+
+    def write_weights(self, x: Tensor) -> Tensor:
+        """exp(write), [N, H * K]"""
+        write = widen(self.write(x))
+        return torch.clamp(write, -WRITE_LIMIT, WRITE_LIMIT, out=reuse(write)).exp_()
+
+    def read_weights(self, x: Tensor) -> Tensor:
+        """W2, [N, H, K]"""
+        read = self.read(x).view(x.shape[0], self.heads, -1)
+        return torch.softmax(read, 2, read.dtype, out=reuse(read))
+
+    def gather(self, x: Tensor, value: Tensor, layout: Layout, words: Tensor | None = None) -> Sums:
+        """Each chunk's own sums. Those of repeated words are added to `words`, if given."""
+        weights, value = layout.chunk(self.write_weights(x), zeros=True), widen(value)  # [M, H, C, K]
         with without_autocast(x):  # these sums overflow float16
             slots = weights.contiguous().mT @ layout.chunk(value)
-        words = add_into(layout.num_groups, layout.group, value.index_select(0, layout.repeated))
-        return Sums(slots, weights.sum(2)[..., None], words)
+        words = value.new_zeros(layout.num_groups, value.shape[1]) if words is None else words
+        return Sums(slots, weights.sum(2)[..., None], words.index_add_(0, layout.group, layout.repeats(value)))
 
-    def spread(self, x: Tensor, value: Tensor, layout: Layout, sums: Sums) -> Tensor:
-        """Uses `sums` up: it may overwrite them."""
+    def spread(self, x: Tensor, value: Tensor, near: Tensor, layout: Layout, sums: Sums) -> Tensor:
+        """Takes the sums within each chunk's reach. It may overwrite them, and `near`."""
         gates = 2 * self.gates(x).sigmoid()
         gate_near, gate_far, gate_same = gates.view(-1, 3, self.heads, 1).unbind(1)  # [N, H, 1]
-        y = self.near(value, layout)
-        y = torch.mul(y, gate_near, out=reuse(y))
+        y = torch.mul(near, gate_near, out=reuse(near))
         y = torch.addcmul(y, self.far(x, layout, sums), gate_far, out=reuse(y))
         if layout.num_groups or torch.is_grad_enabled():  # distributed training wants every parameter used
             same = self.same(value, layout, sums)
-            same = torch.mul(same, gate_same.index_select(0, layout.repeated) * layout.has_others, out=reuse(same))
+            same = torch.mul(same, layout.repeats(gate_same) * layout.has_others, out=reuse(same))
             y = y.flatten(1).index_add_(0, layout.repeated, same.flatten(1).to(y.dtype))
         return self.output(y.flatten(1))
 
     def near(self, value: Tensor, layout: Layout) -> Tensor:
         """[N, H, d]"""
-        size, _, _, width = self.kernel.shape
-        image = layout.space(value)[:, None].permute(0, 3, 1, 2)  # [rows, D, 1, T], channels last: the fast kernel
-        near = F.conv2d(image, self.kernel, padding=(0, width // 2), groups=size)
-        return layout.unspace(near.squeeze(2).mT).reshape(value.shape[0], self.heads, -1)
+        near = convolve(layout.space(value), self.kernel, groups=value.shape[1])
+        return layout.unspace(near).unflatten(1, (self.heads, -1))
 
     def far(self, x: Tensor, layout: Layout, sums: Sums) -> Tensor:
         """[N, H, d]"""
-        slots = layout.reach(sums.slots, self.global_heads)
-        weights = layout.reach(sums.weights, self.global_heads).clamp(min=1e-18)  # an empty text has none
-        slots = torch.div(slots, weights, out=reuse(slots))
+        slots = torch.div(sums.slots, sums.weights.clamp(min=NO_WEIGHT), out=reuse(sums.slots))
         slots = torch.maximum(slots, -self.shift, out=reuse(slots))  # ReLU(slots + shift) - shift
         slots = torch.mul(slots, self.far_scale, out=reuse(slots))
-        read = self.read(x).view(x.shape[0], self.heads, -1)
-        read = torch.softmax(read, 2, read.dtype, out=reuse(read))
+        read = self.read_weights(x)
         return layout.unchunk(layout.chunk(read) @ slots.to(read.dtype))
 
     def same(self, value: Tensor, layout: Layout, sums: Sums) -> Tensor:
         """[R, H, d]"""
-        own = value.index_select(0, layout.repeated)
-        means = sums.words.index_select(0, layout.group).sub_(own).div_(layout.others)
+        means = sums.words.index_select(0, layout.group).sub_(layout.repeats(value)).div_(layout.others)
         return torch.addcmul(self.same_bias, means, self.same_scale, out=reuse(means)).unflatten(1, (self.heads, -1))
+
+    def weights(self, x: Tensor, layout: Layout) -> Tensor:
+        """W1 transposed, and W2: [B, 2, H, L, K]. A local head's W1 is that of the token's own window."""
+        write = layout.chunk(self.write_weights(x), zeros=True)
+        totals = layout.reach(write.sum(2, keepdim=True), self.global_heads).clamp(min=NO_WEIGHT)
+        both = torch.stack([layout.unchunk(write / totals).to(x.dtype), self.read_weights(x).to(x.dtype)], 1)
+        return layout.unpack(both.flatten(1)).unflatten(2, both.shape[1:]).permute(0, 2, 3, 1, 4)
 
 
 class Paper(nn.Module):
@@ -116,9 +154,13 @@ class Paper(nn.Module):
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         return self.w2(self.w1(x).relu())
 
+    def weights(self, x: Tensor, layout: Layout) -> Tensor:
+        """None of its heads relates tokens: [B, 0, L, L]"""
+        return x.new_empty(layout.batch, 0, layout.width, layout.width)
+
 
 class Attention(nn.Module):
-    """Multi-head self-attention, for hybrids and as a control. Its cost grows with the square of the padded length."""
+    """Multi-head self-attention, for hybrids and as a control. Its cost grows with the square of the length."""
 
     def __init__(self, config: TransposerConfig) -> None:
         super().__init__()
@@ -129,15 +171,27 @@ class Attention(nn.Module):
         self.output = Linear(size, size)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        query, key, value = (
-            layout.unpack(project(x)).unflatten(2, (self.heads, -1)).transpose(1, 2)  # [B, H, L, d]
-            for project in (self.query, self.key, self.value)
-        )
+        def attend(parts: Iterable[Tensor], mask: Tensor | None = None) -> Tensor:
+            """Queries, keys and values [B, L, D] -> [B, L, D]"""
+            query, key, value = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in parts)
+            y = F.scaled_dot_product_attention(query, key, value, mask, self.dropout if self.training else 0.0)
+            return y.transpose(1, 2).flatten(2)
+
+        parts = [project(x) for project in (self.query, self.key, self.value)]
+        if x.is_cpu and not layout.traced and layout.batch * layout.width - len(x) > CALL_COST * layout.batch:
+            texts = zip(*(part[None].split(layout.spans, 1) for part in parts), strict=True)
+            return self.output(torch.cat(list(map(attend, texts)), 1)[0])
         mask = None
         if layout.has_padding:  # an empty text reads its zeros, since some kernels give NaN for no key at all
             mask = (layout.mask | (layout.lengths == 0)[:, None])[:, None, None]
-        y = F.scaled_dot_product_attention(query, key, value, mask, self.dropout if self.training else 0.0)
-        return self.output(layout.pack(y.transpose(1, 2).flatten(2)))
+        return self.output(layout.pack(attend(map(layout.unpack, parts), mask)))
+
+    def weights(self, x: Tensor, layout: Layout) -> Tensor:
+        """[B, H, L, L], with zeros at the padding."""
+        query, key = (layout.unpack(project(x)).unflatten(2, (self.heads, -1)) for project in (self.query, self.key))
+        logits = torch.einsum("bihd,bjhd->bhij", query, key) / query.shape[3] ** 0.5
+        real = layout.mask[:, None, :, None] & layout.mask[:, None, None, :]
+        return logits.masked_fill(~real, torch.finfo(logits.dtype).min).softmax(3) * real
 
 
 MIXER_CLASSES = {"transposition": Transposition, "paper": Paper, "attention": Attention}

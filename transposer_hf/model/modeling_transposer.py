@@ -22,9 +22,13 @@ from .layers_transposer import TransposerEmbeddings, TransposerLayer, layer_norm
 from .layout_transposer import Layout
 from .mixers_transposer import Transposition
 from .operations_transposer import widen
+from .pieces_transposer import cut
 
 # BERT accepts these, and ignoring one would silently give another result.
-REFUSED_ARGUMENTS = ("output_attentions", "head_mask", "encoder_hidden_states", "encoder_attention_mask", "cache")
+REFUSED_ARGUMENTS = (
+    *("head_mask", "encoder_hidden_states", "encoder_attention_mask", "cache", "past_key_values", "is_causal"),
+    *("cu_seq_lens_q", "cu_seq_lens_k", "seq_idx"),  # several texts packed into one row
+)
 PADDING_LOGIT = -1e4  # no probability, and finite in float16
 
 
@@ -33,7 +37,8 @@ class Encoded(NamedTuple):
 
     states: Tensor  # [N, D]
     layout: Layout
-    hidden_states: tuple[Any, ...] | None  # each [B, L, D]
+    hidden_states: tuple[Any, ...] | None = None  # each [B, L, D]
+    attentions: tuple[Any, ...] | None = None  # each mixer's `weights`
 
 
 def counted(labelled: Tensor, given: Tensor | int | None = None) -> Tensor:
@@ -56,7 +61,7 @@ class TransposerPreTrainedModel(PreTrainedModel):
     def _init_weights(self, module: nn.Module) -> None:
         super()._init_weights(module)
         if isinstance(module, Transposition):
-            width = module.kernel.shape[3]
+            width = module.kernel.shape[2]
             distance = (torch.arange(width, device=module.kernel.device) - width // 2).abs()
             init.copy_(module.kernel, (0.15 * 0.5**distance).expand_as(module.kernel))
             init.constant_(module.shift, 0.5)
@@ -95,6 +100,7 @@ class TransposerModel(TransposerPreTrainedModel):
         position_ids: Tensor | None = None,
         inputs_embeds: Tensor | None = None,
         output_hidden_states: bool | None = None,
+        output_attentions: bool | None = None,
         **kwargs: Any,
     ) -> Encoded:
         words = input_ids if inputs_embeds is None else inputs_embeds
@@ -110,16 +116,21 @@ class TransposerModel(TransposerPreTrainedModel):
             if kwargs.get(name) is not None and kwargs[name] is not False:
                 raise ValueError(f"A Transposer does not support `{name}`. Leave it out.")
         keep = self.config.output_hidden_states if output_hidden_states is None else output_hidden_states
+        weigh = self.config.output_attentions if output_attentions is None else output_attentions
 
         layout = Layout(words, attention_mask, self.config)
+        pieces = cut(layout, self.config.kernel_size // 2) if "transposition" in self.config.layer_mixers else []
         x = self.embeddings(words, token_type_ids, position_ids, layout)
-        inputs = []
+        inputs, weights = [], []
+        layer: Any
         for layer in self.layers:
             if keep:
                 inputs.append(x)
-            x = layer(x, layout)
+            if weigh:
+                weights.append(layer.mixer.weights(x, layout))
+            x = layer(x, layout, pieces)
         x = self.norm(x)
-        return Encoded(x, layout, tuple(layout.unpack(states) for states in [*inputs, x]) if keep else None)
+        return Encoded(x, layout, tuple(map(layout.unpack, [*inputs, x])) if keep else None, tuple(weights) or None)
 
     def pool(self, encoded: Encoded) -> Tensor:
         return self.pooler(encoded.layout.pool(encoded.states, self.config.pooling))
@@ -137,7 +148,7 @@ class TransposerModel(TransposerPreTrainedModel):
         encoded = self.encode(input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, **kwargs)
         states: Any = encoded.hidden_states[-1] if encoded.hidden_states else encoded.layout.unpack(encoded.states)
         pooled: Any = self.pool(encoded)
-        return BaseModelOutputWithPooling(states, pooled, encoded.hidden_states)
+        return BaseModelOutputWithPooling(states, pooled, encoded.hidden_states, encoded.attentions)
 
 
 class TransposerHead(TransposerPreTrainedModel):
@@ -182,7 +193,7 @@ class TransposerForSequenceClassification(TransposerHead):
         logits, loss = self.text_logits(encoded), None
         if labels is not None:
             loss = self.loss_function(labels, widen(logits), self.config, num_items_in_batch=counted(labels != -100))
-        return SequenceClassifierOutput(loss, logits, encoded.hidden_states)
+        return SequenceClassifierOutput(loss, logits, encoded.hidden_states, encoded.attentions)
 
 
 class TransposerForMultipleChoice(TransposerHead):
@@ -211,7 +222,7 @@ class TransposerForMultipleChoice(TransposerHead):
         logits, loss = self.text_logits(encoded).view(-1, choices), None
         if labels is not None:
             loss = self.loss_function(logits, labels, choices, num_items_in_batch=counted(labels != -100))
-        return MultipleChoiceModelOutput(loss, logits, encoded.hidden_states)
+        return MultipleChoiceModelOutput(loss, logits, encoded.hidden_states, encoded.attentions)
 
 
 class TransposerForTokenClassification(TransposerHead):
@@ -236,7 +247,7 @@ class TransposerForTokenClassification(TransposerHead):
         if labels is not None:
             count = counted(labels != -100, kwargs.get("num_items_in_batch"))
             loss = self.loss_function(logits, labels, self.config, num_items_in_batch=count)
-        return TokenClassifierOutput(loss, logits, encoded.hidden_states)
+        return TokenClassifierOutput(loss, logits, encoded.hidden_states, encoded.attentions)
 
 
 class TransposerForQuestionAnswering(TransposerHead):
@@ -267,7 +278,7 @@ class TransposerForQuestionAnswering(TransposerHead):
             loss = self.loss_function(
                 widen(start), widen(end), start_positions, end_positions, num_items_in_batch=count
             )
-        return QuestionAnsweringModelOutput(loss, start, end, encoded.hidden_states)
+        return QuestionAnsweringModelOutput(loss, start, end, encoded.hidden_states, encoded.attentions)
 
 
 class TransposerForMaskedLM(TransposerPreTrainedModel):
@@ -306,4 +317,4 @@ class TransposerForMaskedLM(TransposerPreTrainedModel):
         if labels is not None:
             count = counted(labels != -100, kwargs.get("num_items_in_batch"))
             loss = self.loss_function(logits, labels, logits.shape[-1], num_items_in_batch=count)
-        return MaskedLMOutput(loss, logits, encoded.hidden_states)
+        return MaskedLMOutput(loss, logits, encoded.hidden_states, encoded.attentions)

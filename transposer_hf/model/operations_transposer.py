@@ -6,15 +6,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# For this many rows, MKL multiplies up to twice as fast with the weight on the left.
-FEW_ROWS = range(8, 49)
+# PyTorch multiplies float32 matrices through MKL, which keeps its best kernels for Intel's processors. On AMD's (only
+# they have SSE4a) with AVX-512, oneDNN is up to twice as fast.
+IS_AMD, IS_WIDE = (torch.cpu.get_capabilities().get(name) for name in ("sse4a", "avx512_f"))
+ONEDNN = bool(IS_AMD and IS_WIDE) and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+MANY_PRODUCTS = 2**25  # from here on, training through oneDNN saves more than preparing its kernels costs
+FEW_ROWS = range(8, 49)  # for these, MKL is up to twice as fast with the weight on the left
+
+
+def plain_cpu(x: Tensor) -> bool:
+    """Whether `x` is on a CPU, with no autocast or tracing to keep informed."""
+    return x.is_cpu and not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
 
 
 def plain_inference(x: Tensor) -> bool:
-    """Whether `x` is on a CPU, with no autograd, autocast or tracing to keep informed."""
-    return x.is_cpu and not (
-        torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling()
-    )
+    return plain_cpu(x) and not torch.is_grad_enabled()
 
 
 def reuse(x: Tensor) -> Tensor | None:
@@ -36,12 +42,29 @@ def add_into(size: int, index: Tensor, rows: Tensor) -> Tensor:
     return rows.new_zeros(size, *rows.shape[1:]).index_add_(0, index, rows)
 
 
+def convolve(rows: Tensor, kernel: Tensor, bias: Tensor | None = None, groups: int = 1) -> Tensor:
+    """`F.conv1d` that keeps the length, with features last: [B, T, F] and [F', F / groups, width] -> [B, T, F']"""
+    reach = kernel.shape[2] // 2
+    if not rows.is_cpu:
+        return F.conv1d(rows.mT.contiguous(), kernel, bias, padding=reach, groups=groups).mT
+    # oneDNN is fastest on an image with channels last: forward if that is one line, and backward if it is one column.
+    axis = 2 if torch.is_grad_enabled() and groups > 1 else 1
+    image, padding = rows.unsqueeze(axis).permute(0, 3, 1, 2), (0, reach) if axis == 1 else (reach, 0)
+    return F.conv2d(image, kernel.unsqueeze(axis + 1), bias, padding=padding, groups=groups).squeeze(axis + 1).mT
+
+
 class Linear(nn.Linear):
-    """`nn.Linear`, a little faster on packed tokens [N, F] and much faster on a few."""
+    """`nn.Linear` for packed tokens [N, F], through the kernel that suits the processor and N."""
 
     def forward(self, x: Tensor) -> Tensor:
         # A quantised weight is a tensor subclass that knows `F.linear` only.
-        if not (plain_inference(x) and type(self.weight) is nn.Parameter and x.dtype == torch.float32 and x.ndim == 2):
+        if not (plain_cpu(x) and type(self.weight) is nn.Parameter and x.dtype == torch.float32 and x.ndim == 2):
             return F.linear(x, self.weight, self.bias)
+        if torch.is_grad_enabled():
+            if ONEDNN and len(x) * self.weight.numel() >= MANY_PRODUCTS:  # only its convolution has a backward pass
+                return convolve(x[None], self.weight[..., None], self.bias).squeeze(0)
+            return F.linear(x, self.weight, self.bias)
+        if ONEDNN:
+            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
         y = (self.weight @ x.T).T.contiguous() if len(x) in FEW_ROWS else F.linear(x, self.weight)
         return y if self.bias is None else y.add_(self.bias)
