@@ -1,8 +1,12 @@
 """Time a Transposer in turns with a `BertModel` (SDPA) of the same shape, in float32. Writes benchmarks/speed.json.
 
+The control is that BERT with the Transposer's linear layers, which pick their kernel by processor. The ratio to the
+control is what the architecture gains alone.
+
 Usage: python -m benchmarks.speed [--model MODEL]
 """
 
+import copy
 import json
 import statistics
 from collections.abc import Callable, Sequence
@@ -21,18 +25,39 @@ from transformers import AutoModel, BertConfig, BertModel, set_seed
 from training.jobs import parser, provenance
 from training.sources import load
 from transposer_hf import TransposerModel
+from transposer_hf.model.operations_transposer import Linear
 from transposer_hf.reports.tables import text_table
-from transposer_hf.workflows.runs import load_model, load_tokenizer, write_json
+from transposer_hf.workflows.models import load_model, load_tokenizer
+from transposer_hf.workflows.runs import write_json
 from transposer_hf.workflows.timing import ROWS, Batch, in_turns, median_ratio, passes, sample_batches
 
 UNPADDED = {(1, 16): 200, (32, 32): 30, (16, 128): 15, (4, 512): 15, (1, 2048): 7, (1, 8192): 5}  # shape: rounds
 SHUFFLED = {"SST-2": ("sst2", "sentence"), "AG News": ("ag_news", "text")}
 SHUFFLED_BATCHES = 48
+MODELS = ("bert", "control", "transposer")
 MIB = 2**20
+
+
+class ControlLinear(Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
+
+
+def control(bert: BertModel) -> BertModel:
+    twin = copy.deepcopy(bert)
+    for module in twin.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = ControlLinear
+    return twin
 
 
 def peak_mib(job: Callable[[], None]) -> float:
     """The most memory that the job's tensors hold at once. Weights are not counted."""
+    if torch.cuda.is_available():
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        job()
+        return (torch.cuda.max_memory_allocated() - before) / MIB
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
         job()
     events = [event for event in profiler.profiler.kineto_results.events() if event.name() == "[memory]"]
@@ -46,30 +71,32 @@ def padded(rows: Sequence[Tensor]) -> Batch:
     }
 
 
-def result(ratio: float, seconds: Sequence[float], jobs: Sequence[Callable[[], None]]) -> dict[str, float]:
+def result(ratios: Sequence[float], seconds: Sequence[float], jobs: Sequence[Callable[[], None]]) -> dict[str, float]:
+    """Each argument has an entry for each of `MODELS`."""
     return {
-        "speedup": ratio,
-        **{f"{name}_ms": 1000 * time for name, time in zip(("bert", "transposer"), seconds, strict=True)},
-        **{f"{name}_peak_mib": peak_mib(job) for name, job in zip(("bert", "transposer"), jobs, strict=True)},
+        "speedup": ratios[0],
+        "over_control": ratios[1],
+        **{f"{name}_ms": 1000 * time for name, time in zip(MODELS, seconds, strict=True)},
+        "bert_peak_mib": peak_mib(jobs[0]),
+        "transposer_peak_mib": peak_mib(jobs[-1]),
     }
 
 
 def one_batch(models: Sequence[nn.Module], batch: Batch, rounds: int) -> dict[str, float]:
     jobs = [passes(model, [batch]) for model in models]
     times = in_turns(jobs, rounds)
-    return result(median_ratio(*times), list(map(statistics.median, times)), jobs)
+    return result([median_ratio(other, times[-1]) for other in times], list(map(statistics.median, times)), jobs)
 
 
 def each_batch_once(models: Sequence[nn.Module], batches: Sequence[Batch], backward: bool) -> dict[str, float]:
     """As in real use, a batch's shape is new when it comes. The ratio is that of the total times."""
     in_turns([passes(model, batches[:1], backward) for model in models], rounds=1)
     times = [in_turns([passes(model, [batch], backward) for model in models], 1, warm_up=0) for batch in batches]
-    bert, ours = torch.tensor(times).mean((0, 2)).tolist()
+    seconds = torch.tensor(times).mean((0, 2)).tolist()
     masks = [batch["attention_mask"] for batch in batches]
     padding = 1 - sum(int(mask.sum()) for mask in masks) / sum(mask.numel() for mask in masks)
-    return result(bert / ours, [bert, ours], [passes(model, batches[:4], backward) for model in models]) | {
-        "padding": padding
-    }
+    jobs = [passes(model, batches[:4], backward) for model in models]
+    return result([time / seconds[-1] for time in seconds], seconds, jobs) | {"padding": padding}
 
 
 def one_long_among_short(model: TransposerModel, ids: Tensor) -> dict[str, float]:
@@ -86,14 +113,15 @@ def one_long_among_short(model: TransposerModel, ids: Tensor) -> dict[str, float
 
 def main() -> None:
     command = parser(__doc__, jobs=False)
-    command.add_argument("--model", default="runs/students/minilm", help="the default comes from training.students")
+    command.add_argument("--model", default="mini")
     command.add_argument("--out", type=Path, default=Path(__file__).with_suffix(".json"))
     options = command.parse_args()
     set_seed(0)
     ours, tokenizer = load_model(AutoModel, options.model), load_tokenizer(options.model)
     shape = ("vocab_size", "hidden_size", "num_hidden_layers", "intermediate_size", "num_attention_heads")
     config = BertConfig(**{name: getattr(ours.config, name) for name in shape}, max_position_embeddings=8192)
-    models = [model.to(PartialState().device) for model in (BertModel(config, add_pooling_layer=False), ours)]
+    bert = BertModel(config, add_pooling_layer=False)
+    models = [model.to(PartialState().device) for model in (bert, control(bert), ours)]
     # Real text, since the cost of `same` follows how often words repeat.
     ids = torch.tensor(tokenizer(" ".join(load("wikipedia", options.data_root)["train"][:40]["text"])).input_ids)
 

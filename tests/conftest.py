@@ -1,5 +1,9 @@
+import os
+
 import pytest
 import torch
+
+os.environ["ACCELERATE_MIXED_PRECISION"] = "no"  # the same precision on every machine, also in subprocesses
 
 
 @pytest.fixture(params=["cpu", "cuda"])

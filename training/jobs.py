@@ -2,11 +2,13 @@
 
 import argparse
 import json
+import multiprocessing
 import platform
 import re
 import shlex
 import sys
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,7 @@ def parser(description: str | None, jobs: bool = True) -> argparse.ArgumentParse
     if jobs:
         options.add_argument("--runs", type=Path, default=Path("runs"), help="where models and finished jobs are kept")
         options.add_argument("--only", default="", metavar="PATTERN", help="run only the jobs whose names match")
+        options.add_argument("--workers", type=int, default=1, metavar="N", help="jobs that share a GPU at a time")
     quieten_libraries()
     return options
 
@@ -48,13 +51,46 @@ def provenance() -> dict[str, str]:
     }
 
 
-def run_jobs(jobs: Mapping[str, Job], folder: Path, only: str) -> dict[str, Any]:
-    """Run the jobs that match `only` and have no result in `folder` yet, and return every result that is there."""
+def run_job(job: Job, path: Path, origin: dict[str, str]) -> None:
+    result = job()
+    if PartialState().is_main_process:
+        write_json(path, result | origin)
+        print(f"Finished {path.stem}.", flush=True)
+
+
+def start_worker() -> None:
+    quieten_libraries()
+    torch.set_num_threads(1)
+
+
+def run_jobs(jobs: Mapping[str, Job], name: str, options: argparse.Namespace) -> dict[str, Any]:
+    """Run the chosen jobs that have no result in the folder `name` yet, and return every result that is there."""
+    folder = options.runs / name
     folder.mkdir(parents=True, exist_ok=True)
-    paths = {name: folder / f"{name}.json" for name in jobs}
-    for name, path in paths.items():
-        if re.search(only, name) and not path.exists():
-            result = jobs[name]()
-            if PartialState().is_main_process:
-                write_json(path, result | provenance())
-    return {name: json.loads(path.read_text()) for name, path in paths.items() if path.exists()}
+    paths = {title: folder / f"{title}.json" for title in jobs}
+    due = [(jobs[title], path, provenance()) for title, path in paths.items() if re.search(options.only, title)]
+    due = [task for task in due if not task[1].exists()]
+    if options.workers == 1:
+        for task in due:
+            run_job(*task)
+    else:
+        with ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn"), start_worker) as pool:
+            for future in [pool.submit(run_job, *task) for task in due]:
+                future.result()
+    return {title: json.loads(path.read_text()) for title, path in paths.items() if path.exists()}
+
+
+def record(path: Path, results: Mapping[str, Any]) -> None:
+    """Add the results to those in a JSON file under model_cards/, so that a rerun of some jobs keeps the others."""
+    if results and PartialState().is_main_process:
+        path.parent.mkdir(exist_ok=True)
+        write_json(path, (json.loads(path.read_text()) if path.exists() else {}) | dict(results))
+
+
+def fill(page: Path, parts: Mapping[str, str]) -> None:
+    """Replace what stands between `<!-- NAME -->` and `<!-- end -->` in a page."""
+    text = page.read_text(encoding="utf-8")
+    for name, part in parts.items():
+        before, mark, rest = text.partition(f"<!-- {name} -->\n")
+        text = f"{before}{mark}{part}\n{rest[rest.index('<!-- end -->') :]}"
+    page.write_text(text, encoding="utf-8")

@@ -15,20 +15,20 @@ from transformers import AutoModel
 
 from transposer_hf.tasks import Embedding, encode, task_of
 from transposer_hf.workflows.batches import infer, length_limit
-from transposer_hf.workflows.runs import load_config, load_model, load_tokenizer, resolve_model
+from transposer_hf.workflows.models import load_config, load_model, load_tokenizer, resolve_model
 from transposer_hf.workflows.tables import read_labels
 
-from .sources import load
+from .sources import STS_YEARS, load
 
 QUERIES, CANDIDATES = 100, 20  # a reranker's sample of queries, and the documents that it sees for each
 
 
 class Scorer:
-    """A saved model, as `predict` runs it."""
+    """A saved model, as `predict` runs it, or with texts cut at `limit` tokens."""
 
-    def __init__(self, model: str, root: Path | None) -> None:
+    def __init__(self, model: str, root: Path | None, limit: int | None = None) -> None:
         config, self.root, self.tokenizer = load_config(model), root, load_tokenizer(model)
-        self.limit, self.task = length_limit(config, self.tokenizer), task_of(config)
+        self.limit, self.task = limit or length_limit(config, self.tokenizer), task_of(config)
         self.decoder = self.task or Embedding.from_pretrained(resolve_model(model), config)
         self.model = load_model(self.task.auto_class if self.task else AutoModel, model).to(PartialState().device)
 
@@ -39,11 +39,19 @@ class Scorer:
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         return normalize(self.run(texts))
 
-    def stsb(self) -> float:
-        """Spearman's correlation of cosines with the human scores, on STS-B test."""
-        rows = load("stsb", self.root)["test"][:]
+    def similarity(self, name: str = "stsb") -> float:
+        """Spearman's correlation of cosines with the human scores, on the test split."""
+        rows = load(name, self.root)["test"][:]
         cosines = (self.embed(rows["sentence1"]) * self.embed(rows["sentence2"])).sum(1)
         return spearmanr(cosines, rows.get("score") or rows["label"]).statistic
+
+    def similarity_by_year(self) -> float:
+        return float(np.mean([self.similarity(name) for name in STS_YEARS]))
+
+    def retrieval(self) -> float:
+        """SciFact nDCG@10, by the cosine of each test query with every document."""
+        queries, documents, relevant = scifact(self.root)
+        return ndcg_score(relevant, self.embed(queries) @ self.embed(documents).T, k=10)
 
     def translations(self) -> float:
         """How often a Multi30k test sentence's nearest neighbour in the other language is its translation."""
@@ -51,13 +59,13 @@ class Scorer:
         cosines = self.embed(rows["en"]) @ self.embed(rows["de"]).T
         return float(np.mean([cosines.argmax(axis) == np.arange(len(cosines)) for axis in (0, 1)]))
 
-    def head(self, name: str, split: str, text: str, label: str) -> float:
-        """The main score of the model's own head, on data with the same label names."""
+    def head(self, name: str, split: str, text: str, label: str, metric: str) -> float:
+        """A score of the model's own head, on data with the same label names."""
         assert self.task is not None
         table = load(name, self.root)[split]
         texts, cells = table[text][:], read_labels(table, label, split)
         references = [self.task.read_label(cell, words, None) for cell, words in zip(cells, texts, strict=True)]
-        return self.task.score(self.run(texts), references)[self.task.main_metric]
+        return self.task.score(self.run(texts), references)[metric]
 
     def reranking(self) -> float:
         """SciFact nDCG@10 after reranking TF-IDF's best documents for a seeded sample of the test queries."""

@@ -1,4 +1,4 @@
-"""Does a passage keep its meaning among unrelated ones? Writes model_cards/minilm/passages.json.
+"""Does a passage keep its meaning among unrelated ones? Writes model_cards/mini/passages.json.
 
 The opening 128 tokens of different Wikipedia articles are joined into one text. The figure is the mean cosine between
 each token's state there and its state when its passage runs alone. Only the reach of the heads varies, not the weights.
@@ -10,24 +10,24 @@ import torch
 import torch.nn.functional as F
 from transformers import AutoModel
 
-from transposer_hf.workflows.runs import load_model, load_tokenizer, write_json
+from transposer_hf.workflows.models import load_model, load_tokenizer
+from transposer_hf.workflows.runs import write_json
 
 from .jobs import CARDS, parser, provenance
 from .sources import load
 
 PASSAGE, LENGTHS = 128, (2048, 16384)
-REACHES = {
+REACHES: dict[str, dict[str, int]] = {
+    "as configured": {},
     "all heads global": {"num_global_heads": 12},
-    "1 global, windows of 256": {"num_global_heads": 1, "window_size": 256},
-    "0 global, windows of 256": {"num_global_heads": 0, "window_size": 256},
-    "1 global, windows of 64": {"num_global_heads": 1, "window_size": 64},
+    "no head global": {"num_global_heads": 0},
 }
 
 
 @torch.no_grad()
 def main() -> None:
     command = parser(__doc__, jobs=False)
-    command.add_argument("--model", default="runs/students/minilm", help="the default comes from training.students")
+    command.add_argument("--model", default="mini")
     options = command.parse_args()
     articles = load("wikipedia", options.data_root)["train"][:400]["text"]
     rows = load_tokenizer(options.model)(articles, truncation=True, max_length=PASSAGE + 2).input_ids
@@ -43,7 +43,7 @@ def main() -> None:
             joined = model(texts)[0][:, 1:-1].flatten(0, 1)
             cosines[title][length] = F.cosine_similarity(joined, alone).mean().item()
         print(title, cosines[title])
-    write_json(CARDS / "minilm" / "passages.json", {"cosines": cosines} | provenance())
+    write_json(CARDS / "mini" / "passages.json", {"cosines": cosines} | provenance())
 
 
 if __name__ == "__main__":

@@ -25,6 +25,10 @@ SOURCES = {
     "snli": Source("stanfordnlp/snli", "Bowman et al. 2015; CC BY-SA 4.0"),
     "mnli": Source("nyu-mll/glue:mnli", "Williams et al. 2018; mostly the OANC licence"),
     "sst2": Source("nyu-mll/glue:sst2", "Socher et al. 2013"),
+    "cola": Source("nyu-mll/glue:cola", "Warstadt et al. 2019"),
+    "mrpc": Source("nyu-mll/glue:mrpc", "Dolan and Brockett 2005"),
+    "rte": Source("nyu-mll/glue:rte", "the RTE challenges 1, 2, 3 and 5"),
+    "wnli": Source("nyu-mll/glue:wnli", "Levesque et al. 2012; CC BY 4.0"),
     "stsb": Source("mteb/stsbenchmark-sts", "Cer et al. 2017"),
     "ag_news": Source("fancyzhx/ag_news", "Gulli; Zhang et al. 2015; research use only"),
     "conll2003": Source("eriktks/conll2003", "Tjong Kim Sang and De Meulder 2003; research use only"),
@@ -42,7 +46,8 @@ TEXT_COLUMNS = {
     "sst2": ["sentence"],
     "conll2003": ["tokens"],
 }
-MOST_ARTICLES = 20_000  # of Wikipedia
+MOST_ARTICLES = 7_000  # of Wikipedia
+GENERAL_TEXT = ("wikipedia", "imdb", "hyperpartisan", "banking77", "squad", "mnli", "snli")
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Convert public checkpoints, and score each student beside its teacher. Writes model_cards/NAME.
+"""Convert public checkpoints, and score each student beside its teacher. Writes model_cards/NAME/results.json.
 
 Usage: python -m training.students [--only NAME] [--minutes N]
 """
@@ -12,18 +12,14 @@ from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
-from accelerate import PartialState
-
 from transposer_hf import convert
 
-from .cards import publish_student, write_index
-from .jobs import TEACHER, parser, run_jobs
+from .jobs import CARDS, TEACHER, parser, record, run_jobs
 from .measures import Scorer
-from .sources import unlabelled
+from .sources import GENERAL_TEXT, unlabelled
 
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-GENERAL_TEXT = ("wikipedia", "imdb", "hyperpartisan", "banking77", "squad", "mnli", "snli")
 
 
 @dataclass(frozen=True)
@@ -44,10 +40,15 @@ class Student:
     keep_attention: tuple[int, ...] = ()
 
 
-STSB = Measure("stsb", "STS-B test", "spearman", Scorer.stsb)
-SST2 = Measure("sst2", "SST-2 validation", "accuracy", methodcaller("head", "sst2", "validation", "sentence", "label"))
+STSB = Measure("stsb", "STS-B test", "spearman", Scorer.similarity)
+SST2 = Measure(
+    "sst2", "SST-2 validation", "accuracy", methodcaller("head", "sst2", "validation", "sentence", "label", "accuracy")
+)
 CONLL = Measure(
-    "conll2003", "CoNLL-2003 validation", "f1", methodcaller("head", "conll2003", "validation", "tokens", "ner_tags")
+    "conll2003",
+    "CoNLL-2003 validation",
+    "f1",
+    methodcaller("head", "conll2003", "validation", "tokens", "ner_tags", "f1"),
 )
 MULTI30K = Measure("multi30k", "Multi30k test, finding the translation", "accuracy", Scorer.translations)
 SCIFACT = Measure(
@@ -94,11 +95,8 @@ def main() -> None:
     command.add_argument("--minutes", type=float, help="for each model, in place of its budget for two CPU cores")
     options = command.parse_args()
     jobs = {name: partial(run, name, options) for name in STUDENTS}
-    finished = run_jobs(jobs, options.runs / "students", options.only)
-    if PartialState().is_main_process:
-        for name, results in finished.items():
-            publish_student(name, results)
-        write_index()
+    for name, results in run_jobs(jobs, "students", options).items():
+        record(CARDS / name / "results.json", results)
 
 
 if __name__ == "__main__":

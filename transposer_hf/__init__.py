@@ -1,6 +1,7 @@
 """Linear-time, attention-free text encoders for Hugging Face transformers. Importing registers the Auto classes."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .model import (
@@ -17,7 +18,10 @@ from .model import (
 if TYPE_CHECKING:
     from .workflows.convert import convert as convert
     from .workflows.finetune import finetune as finetune
+    from .workflows.hub import push as push
+    from .workflows.inspect import inspect as inspect
     from .workflows.predict import predict as predict
+    from .workflows.pretrain import pretrain as pretrain
 
 __all__ = [
     "TransposerConfig",
@@ -28,11 +32,21 @@ __all__ = [
     "TransposerForTokenClassification",
     "TransposerModel",
     "TransposerPreTrainedModel",
+    "pretrained",
 ]
+
+CHECKPOINTS = {"mini": Path(__file__).parent / "checkpoints" / "mini"}
+
+
+def pretrained(name: str) -> str:
+    """The folder of a checkpoint inside the package, for `from_pretrained` or `SentenceTransformer`."""
+    if name not in CHECKPOINTS:
+        raise ValueError(f"The package has no checkpoint {name!r}. It has: {', '.join(CHECKPOINTS)}.")
+    return str(CHECKPOINTS[name])
 
 
 def __getattr__(name: str) -> Any:
     """Workflows load on first use, since they need the `train` extra."""
-    if name in ("convert", "finetune", "predict"):
-        return getattr(import_module(f".workflows.{name}", __name__), name)
+    if name in ("convert", "finetune", "inspect", "predict", "pretrain", "push"):
+        return getattr(import_module(f".workflows.{'hub' if name == 'push' else name}", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

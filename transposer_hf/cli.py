@@ -1,18 +1,23 @@
 """The `transposer` command: arguments and printing. Each option is the keyword argument of the same name."""
 
 import argparse
+import errno
 import logging
 import os
+import shutil
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from .reports.tables import one_line
 
-MODEL = "a folder or a Hub id"
+EXTRAS = {"matplotlib": "plots", "seaborn": "plots"}  # any other module is in `train`
+MIB = 2**20
+MODEL = "mini, a folder or a Hub id"
 DATA = "a file, a folder or a Hub id (ID:CONFIG)"
-TASKS = ("classification", "regression", "multi-label", "token-classification", "question-answering")
+TASKS = ("classification", "regression", "multi-label", "token-classification", "entity-spans", "question-answering")
 
 
 def finetune(**options: Any) -> str:
@@ -41,19 +46,40 @@ def convert(**options: Any) -> str:
     return f"\n{summary(convert(**options))}"
 
 
+def pretrain(**options: Any) -> str:
+    from .reports.pretraining import summary
+    from .workflows.pretrain import pretrain
+
+    return f"\n{summary(pretrain(**options))}\nThe model, its card and results.json are in {options['out']}."
+
+
+def push(**options: Any) -> str:
+    from .workflows.hub import push
+
+    return f"Uploaded {options['model']} to {push(**options)}."
+
+
+def inspect(**options: Any) -> str:
+    from .workflows.inspect import inspect
+
+    return f"Wrote {options['out']}, on {len(inspect(**options).tokens):,} tokens."
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="transposer", description="Train and use attention-free text encoders.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(run: Any, purpose: str, out: str, *, trains: bool) -> Any:
+    def command(run: Any, purpose: str, out: str | None, *, trains: bool = False, reads: bool = True) -> Any:
         # Options that are not given are left out, so that the functions' defaults are the only ones.
         sub = commands.add_parser(run.__name__, help=purpose, description=purpose, argument_default=argparse.SUPPRESS)
         sub.set_defaults(run=run)
         add = sub.add_argument
-        add("--out", required=True, metavar=out, help="where to write")
-        add("--overwrite", action="store_true", help=f"replace an earlier result in {out}")
-        add("--text", nargs="+", action="extend", metavar="COLUMN", help="the text; several columns are joined")
-        add("--encoding", metavar="NAME", help="of a text file that is not UTF-8, UTF-16 or Windows-1252")
+        if out:
+            add("--out", required=True, metavar=out, help="where to write")
+            add("--overwrite", action="store_true", help=f"replace an earlier result in {out}")
+        if reads:
+            add("--text", nargs="+", action="extend", metavar="COLUMN", help="the text; several columns are joined")
+            add("--encoding", metavar="NAME", help="of a text file that is not UTF-8, UTF-16 or Windows-1252")
         if trains:
             add("--seed", type=int, metavar="N")
             add("--learning-rate", type=float, metavar="RATE")
@@ -62,7 +88,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = command(finetune, "Fine-tune a model on labelled text, beside a baseline.", "DIR", trains=True)
     add("data", metavar="DATA", help=DATA)
-    add("--model", metavar="MODEL", help=f"{MODEL} (default: random weights of the baseline's shape)")
+    add("--model", metavar="MODEL", help=f"{MODEL} (default: mini)")
     add("--baseline", metavar="MODEL", help="a model to compare with, trained on the same rows in the same way")
     add("--task", choices=TASKS, metavar="NAME", help=f"{', '.join(TASKS)} (default: found from the labels)")
     add("--pair", metavar="COLUMN", help="a second text to compare, or a question's context")
@@ -76,7 +102,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--push-to-hub", metavar="REPO", help="upload the result to a private repository")
     add("--public", action="store_true", help="let that repository be public")
 
-    add = command(predict, "Add a model's predictions, or an encoder's embeddings, to a table.", "FILE", trains=False)
+    add = command(predict, "Add a model's predictions, or an encoder's embeddings, to a table.", "FILE")
     add("model", metavar="MODEL", help=MODEL)
     add("data", metavar="DATA", help=DATA)
     add("--pair", metavar="COLUMN", help="a second text to compare, or a question's context")
@@ -87,6 +113,25 @@ def build_parser() -> argparse.ArgumentParser:
     add("--minutes", type=float, metavar="N", help="how long to train (default: 10)")
     add("--layers", type=int, metavar="N", help="how many layers the Transposer has")
     add("--keep-attention", type=int, nargs="+", action="extend", metavar="LAYER", help="layers that keep attention")
+
+    add = command(pretrain, "Pretrain an encoder from random weights, beside a baseline.", "DIR", trains=True)
+    add("data", metavar="DATA", help=DATA)
+    add("--minutes", type=float, metavar="N", help="how long to train each model (default: 10)")
+    add("--tokens", type=float, metavar="N", help="how many tokens to train on, in place of --minutes")
+    add("--size", choices=("small", "base"), help="the model and its recipe (default: small)")
+    add("--config", metavar="FILE", help="a model in place of that size's")
+    add("--tokenizer", metavar="MODEL", help="whose tokenizer to use (default: train one)")
+    add("--baseline", choices=("bert", "modernbert", "fnet"), help="an architecture to compare with, at the same size")
+    add("--length", type=int, metavar="N", help="tokens in a row")
+
+    add = command(push, "Upload a model and its card to the Hub.", None, reads=False)
+    add("model", metavar="MODEL", help="mini or a folder")
+    add("repo", metavar="REPO", help="a repository, which is created as a private one")
+    add("--public", action="store_true", help="let that repository be public")
+
+    add = command(inspect, "Draw what a Transposer does with a text, as a .html page or a .png.", "FILE", reads=False)
+    add("model", metavar="MODEL", help=MODEL)
+    add("text", metavar="TEXT", help='the text itself; for a file, "$(cat FILE)"')
     return parser
 
 
@@ -112,19 +157,28 @@ def main(argv: Sequence[str] | None = None) -> int:
             quieten_libraries()
         report = run(**options)
     except KeyboardInterrupt:
-        print("\nStopped." if run is predict else "\nStopped. The same command resumes.", file=sys.stderr)
+        print(
+            "\nStopped. The same command resumes." if run in (finetune, convert, pretrain) else "\nStopped.",
+            file=sys.stderr,
+        )
         return 130
     except Exception as error:
         if debugging:
             raise
-        print(f"transposer: {explain(error)}", file=sys.stderr)
+        print(f"transposer: {explain(error, options.get('out', '.'))}", file=sys.stderr)
         return 1
     if os.environ.get("RANK", "0") == "0":  # one report from several processes
         print(report)
     return 0
 
 
-def explain(error: Exception) -> str:
+def explain(error: Exception, out: str) -> str:
+    folder = next(folder for folder in (Path(out).absolute(), *Path(out).absolute().parents) if folder.exists())
+    # Each library has its own error for a full disk, and PyTorch's does not name the cause.
+    is_full = isinstance(error, RuntimeError) and shutil.disk_usage(folder).free < MIB
+    if is_full or os.strerror(errno.ENOSPC) in str(error):
+        return f"The disk is full, so {out} is not finished. Free some space and repeat the command."
     if isinstance(error, ModuleNotFoundError):
-        return f'{error}. The commands need the train extra: pip install ".[train]"'
+        extra = EXTRAS.get(str(error.name).partition(".")[0], "train")
+        return f'{error}. This command needs the {extra} extra: pip install ".[{extra}]"'
     return one_line(str(error) if isinstance(error, ValueError | OSError) else f"{type(error).__name__}: {error}")

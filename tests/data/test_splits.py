@@ -5,7 +5,7 @@ from datasets import Dataset, DatasetDict
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from transposer_hf.data import Columns, hold_out
+from transposer_hf.data import Columns, hold_out, without_copies
 
 COLUMNS = Columns(("text",), None, "label")
 
@@ -43,10 +43,12 @@ def test_given_splits_are_kept_and_a_lone_validation_split_becomes_test():
         assert splits.num_rows == {"train": 45, "validation": 5, "test": 50}
 
 
-def test_copies_in_a_given_test_split_are_reported(caplog):
-    train = table([0, 1] * 25)
-    split(train, validation=table([0], prefix="dev"), test=table([0, 1], ["ROW  3", "new"]))
-    assert "1 of the 2 test rows" in caplog.text
+def test_a_text_stays_only_in_the_last_split_that_has_it():
+    train, dev, test = table([0, 1, 0, 1]), table([0, 1], ["row 0", "new"]), table([0, 1, 1], ["ROW  3", "new", "new"])
+    splits = without_copies(DatasetDict(train=train, validation=dev, test=test), COLUMNS)
+    assert [part["text"][:] for part in splits.values()] == [["row 1", "row 2"], ["row 0"], test["text"][:]]
+    with pytest.raises(ValueError, match="Every training text"):
+        without_copies(DatasetDict(train=train, test=train), COLUMNS)
 
 
 def test_validation_is_capped():

@@ -51,6 +51,7 @@ def make_table():
             text = " ".join(words)
             tags = [{"paris": "B-LOC", "ada": "B-PER"}.get(word, "O") for word in words]
             answers = {"text": [name], "answer_start": [text.index(name)]}
+            spans = [{"start": text.index(name), "end": text.index(name) + len(name), "label": name.upper()}]
             table.append(
                 {
                     "classification": {"text": text, "label": mood},
@@ -58,6 +59,7 @@ def make_table():
                     "regression": {"text": text, "label": 1000.5 + 50 * (index % 4)},
                     "multi-label": {"text": text, "label": [mood, name]},
                     "token-classification": {"tokens": words, "ner_tags": tags},
+                    "entity-spans": {"text": text, "entities": spans},
                     "question-answering": {"question": "where", "context": text, "answers": answers},
                 }[kind]
             )

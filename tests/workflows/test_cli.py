@@ -3,10 +3,9 @@ import sys
 
 import pytest
 
+import transposer_hf
 from transposer_hf import cli
 from transposer_hf.tasks import TASKS
-from transposer_hf.workflows.finetune import finetune
-from transposer_hf.workflows.predict import predict
 
 
 @pytest.fixture(autouse=True)
@@ -47,17 +46,18 @@ def test_an_error_is_one_line_and_leaves_nothing(tmp_path, monkeypatch, capsys, 
 
 
 def test_a_missing_extra_gets_an_install_hint(monkeypatch, capsys):
-    monkeypatch.delitem(sys.modules, "transposer_hf.workflows.predict")
+    monkeypatch.delitem(sys.modules, "transposer_hf.workflows.predict", raising=False)
     monkeypatch.setitem(sys.modules, "datasets", None)
     assert cli.main(["predict", "model", "rows.csv", "--out", "out.csv"]) == 1
     assert 'pip install ".[train]"' in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("function", [finetune, predict])
+@pytest.mark.parametrize("function", ["finetune", "predict", "convert", "pretrain", "inspect", "push"])
 def test_the_options_are_the_functions_arguments(capsys, function):
+    function = getattr(transposer_hf, function)
     with pytest.raises(SystemExit):
         cli.main([function.__name__, "--help"])
     usage = capsys.readouterr().out
-    for name in inspect.signature(function).parameters.keys() - {"args"}:
+    for name in inspect.signature(function).parameters.keys() - {"args", "recipe"}:
         assert f"--{name.replace('_', '-')}" in usage or f"\n  {name.upper()}" in usage
     assert set(cli.TASKS) == set(TASKS)

@@ -14,7 +14,7 @@ from huggingface_hub import HfApi, ModelCard
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, TrainingArguments, pipeline
 
-from transposer_hf.tasks import Classification, Regression
+from transposer_hf.tasks import TASKS, Classification, Regression
 from transposer_hf.workflows import finetune as workflow
 from transposer_hf.workflows import hub
 from transposer_hf.workflows.batches import length_limit
@@ -22,7 +22,7 @@ from transposer_hf.workflows.finetune import finetune
 from transposer_hf.workflows.predict import predict
 from transposer_hf.workflows.tables import prepare
 
-KINDS = ["classification", "pairs", "regression", "multi-label", "token-classification", "question-answering"]
+KINDS = ["pairs", *TASKS]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -43,6 +43,8 @@ def test_each_task_is_found_learned_saved_and_predicted(tmp_path, make_table, tr
     scores = prepared.task.score(predictions, test["label"][:])
     assert scores == pytest.approx(results["models"]["model"]["scores"], rel=1e-4)
     assert scores.get("rmse", 0) < 25  # the labels run from 1,000 to 1,150
+
+    assert ("By confidence" in (out / "README.md").read_text()) == (kind != "regression")
 
     printed = []
     (usage,) = re.findall(r"```python\n(.*?)```", (out / "README.md").read_text(), re.DOTALL)
@@ -179,13 +181,11 @@ def test_a_text_past_a_learned_table_is_refused_before_training(tmp_path, make_t
         finetune(make_table(), tmp_path / "out", model=transposer_folder, config=tmp_path, test=test)
 
 
-def test_without_a_model_both_start_from_random_weights_of_one_shape(tmp_path, make_table, bert_folder):
-    results = finetune(make_table(), tmp_path, baseline=bert_folder, epochs=1)
-    ours, theirs = AutoConfig.from_pretrained(tmp_path), AutoConfig.from_pretrained(bert_folder)
-    assert (ours.model_type, results["recipe"]["pretrained"]) == ("transposer", False)
-    for field in ("hidden_size", "num_hidden_layers", "intermediate_size", "num_attention_heads", "vocab_size"):
-        assert getattr(ours, field) == getattr(theirs, field)
-    assert "from random weights" in (tmp_path / "README.md").read_text()
+def test_the_default_is_mini_with_max_pooling(tmp_path, make_table):
+    results = finetune(make_table(rows=24), tmp_path, epochs=1, layers=1)
+    config = AutoConfig.from_pretrained(tmp_path)
+    assert (results["models"]["model"]["name"], results["recipe"]["pretrained"]) == ("mini", True)
+    assert (config.layer_mixers, config.pooling) == (["transposition"], "max")
 
 
 def test_robertas_limit_allows_for_its_position_offset(word_tokenizer):

@@ -1,5 +1,6 @@
 import copy
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -66,6 +67,48 @@ def test_a_step_in_parts_has_the_gradient_of_one_batch(
         torch.testing.assert_close(after, before - rate * before.grad, atol=1e-6, rtol=1e-5)
 
 
+def test_a_long_text_is_recomputed_and_gives_the_same_step(tmp_path, monkeypatch, moods, transposer_folder):
+    def step(budget):
+        monkeypatch.setattr(batches, "CPU_TOKENS", budget)
+        torch.manual_seed(0)
+        model, tokenizer = load_for_task(moods.task, transposer_folder)
+        (example,) = encode(tokenizer, ["good w1 w2 " * 40])
+        example.targets, calls = moods.task.targets(example, "good"), []
+        model.model.layers[0].up.register_forward_hook(lambda *_: calls.append(1))
+        args = runs.training_arguments(tmp_path, max_steps=1, optim="sgd", learning_rate=1, use_cpu=True)
+        TaskTrainer(model, args, [example], 0, 1, "").train()
+        assert not model.is_activation_checkpointing
+        return len(calls), model.state_dict()
+
+    (once, expected), (twice, weights) = step(4096), step(16)
+    assert (once, twice) == (1, 2)
+    torch.testing.assert_close(weights, expected)
+
+
+def test_checkpoints_come_every_tenth_of_the_run_or_every_minute(monkeypatch):
+    def saves(seconds):
+        now, control = [0], SimpleNamespace()
+        monkeypatch.setattr(runs.time, "monotonic", lambda: now[0])
+        clock, found = runs.Clock(lambda: now[0] / seconds), []
+        for now[0] in range(1, seconds + 1):
+            clock.on_step_end(None, None, control)
+            if control.should_save:
+                clock.on_save()
+                found.append(now[0])
+        return found
+
+    assert saves(128) == list(range(13, 128, 13))
+    assert saves(3600) == list(range(60, 3600, 60))
+
+
+def test_a_damaged_checkpoint_is_named(tmp_path, monkeypatch, moods, word_tokenizer):
+    monkeypatch.setattr(runs, "SAVE_SECONDS", 0)
+    fit(BagOfWords(), word_tokenizer, moods.task, moods.splits, recipe(tmp_path, 128, epochs=1))
+    (tmp_path / "checkpoint-3" / "optimizer.pt").write_bytes(b"torn")
+    with pytest.raises(OSError, match="checkpoint-3 cannot be read"):
+        fit(BagOfWords(), word_tokenizer, moods.task, moods.splits, recipe(tmp_path, 128, epochs=1))
+
+
 def test_steps_hold_rows_of_similar_length_and_change_with_the_epoch():
     lengths = np.random.default_rng(0).integers(1, 500, 3210)
     first, again, second = (list(LengthGroups(lengths, 32, 0, lambda epoch=epoch: epoch)) for epoch in (0, 0, 1))
@@ -84,12 +127,13 @@ def test_the_best_epoch_on_validation_is_the_one_scored(tmp_path, monkeypatch, m
     model, scripted, weights = BagOfWords(), iter([0.2, 0.9, 0.5, 0.7]), []
 
     def score(predictions, references):
-        weights.append(model.classifier.weight.detach().cpu().clone())
-        return {"accuracy": next(scripted)}
+        weights.append(model.words.weight.detach().cpu().clone())
+        return {"macro_f1": next(scripted)}
 
     monkeypatch.setattr(moods.task, "score", score)
+    monkeypatch.setattr(moods.task, "details", lambda *_: {})
     result = fit(model, word_tokenizer, moods.task, moods.splits, recipe(tmp_path, 128, epochs=3))
-    assert (result["best_epoch"], result["validation"], result["scores"]) == (2, {"accuracy": 0.9}, {"accuracy": 0.7})
+    assert (result["best_epoch"], result["validation"], result["scores"]) == (2, {"macro_f1": 0.9}, {"macro_f1": 0.7})
     assert weights[3].equal(weights[1]) and not weights[3].equal(weights[2])
 
 

@@ -1,8 +1,8 @@
-import pytest
-import torch
-from transformers import AutoModel
+from pathlib import Path
 
-from transposer_hf.workflows.runs import COMPLETE, Run, load_model, public_name, resolve_model
+import pytest
+
+from transposer_hf.workflows.runs import COMPLETE, Run
 
 
 def complete(out, files, **options):
@@ -44,21 +44,24 @@ def test_only_the_same_command_resumes(tmp_path):
     assert not marker.exists()
 
 
-def test_names_of_models(tmp_path):
-    assert resolve_model("owner/name") == public_name("owner/name") == "owner/name"
-    assert public_name(tmp_path) == tmp_path.name
-    with pytest.raises(FileNotFoundError, match="no folder"):
-        resolve_model(str(tmp_path / "missing"))
+def test_a_users_file_of_the_same_name_is_not_replaced(tmp_path):
+    (tmp_path / "vocab.txt").write_text("mine")
+    with pytest.raises(FileExistsError, match=r"vocab\.txt"):
+        complete(tmp_path, ["config.json", "vocab.txt"])
+    assert (tmp_path / "vocab.txt").read_text() == "mine"
+    assert not (tmp_path / "config.json").exists()
 
 
-def test_half_precision_weights_load_in_float32(tmp_path, bert_folder):
-    AutoModel.from_pretrained(bert_folder).half().save_pretrained(tmp_path)
-    assert load_model(AutoModel, tmp_path).dtype == torch.float32
+def test_a_run_stopped_while_it_moves_its_files_resumes(tmp_path, monkeypatch):
+    replace = Path.replace
 
+    def stop_at_the_weights(path, target):
+        if path.name == "model.safetensors":
+            raise KeyboardInterrupt
+        return replace(path, target)
 
-def test_a_models_own_code_does_not_run(tmp_path):
-    auto_map = '{"AutoConfig": "own.Config", "AutoModel": "own.Model"}'
-    (tmp_path / "config.json").write_text(f'{{"model_type": "own", "auto_map": {auto_map}}}')
-    (tmp_path / "own.py").write_text("raise SystemExit('ran')")
-    with pytest.raises(ValueError, match="custom code"):
-        load_model(AutoModel, tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", stop_at_the_weights)
+        complete(tmp_path, ["config.json", "model.safetensors"])
+    complete(tmp_path, ["config.json", "model.safetensors"])
+    assert listing(tmp_path) == {"config.json", "model.safetensors"}

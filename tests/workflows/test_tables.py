@@ -31,7 +31,7 @@ def test_several_columns_are_joined_and_given_test_rows_are_used():
         return Dataset.from_list([{"subject": f"s{i}", "body": "b" if i else None, "stars": i % 3 - 1} for i in rows])
 
     prepared = prepare(table(range(2, 32)), text=["subject", "body"], label="stars", test=table(range(2)))
-    assert prepared.splits["test"][:] == {"text": ["s0", "s1\nb"], "label": ["-1", "0"]}
+    assert prepared.splits["test"].remove_columns("origin")[:] == {"text": ["s0", "s1\nb"], "label": ["-1", "0"]}
 
 
 def test_faults_are_named(make_table):

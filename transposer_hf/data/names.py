@@ -12,7 +12,7 @@ TEXTS = (
     },
 )
 LABELS = (
-    {"label", "labels", "nertags", "answers"},
+    {"label", "labels", "nertags", "answers", "entities", "spans"},
     {"category", "class", "emotion", "goldlabel", "intent", "sentiment", "tag", "tags", "target", "topic"},
     {"rating", "score", "stars"},
 )

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from datasets import Dataset, DatasetDict, load_dataset
@@ -23,12 +24,11 @@ def read(source: str | Path, *, encoding: str | None = None) -> DatasetDict:
     if not str(source):
         raise FileNotFoundError("The name of the data is empty. Name a file, a folder or a Hub data set.")
     path = Path(source).expanduser()
-    hub_id = HUB_ID.fullmatch(source if isinstance(source, str) else source.as_posix())
     if path.is_dir():
         splits = read_folder(path, encoding)
     elif path.exists():
         splits = {"train": Dataset(read_file(path, encoding))}
-    elif hub_id and format_of(path) not in {*TABLES, *UNREAD, ".txt"} and not Path(hub_id["owner"]).is_dir():
+    elif hub_id := _hub_id(source):
         splits = _read_hub(hub_id["repo"], hub_id["config"])
     else:
         nearby = difflib.get_close_matches(path.name, [other.name for other in path.parent.glob("*")], n=1, cutoff=0.7)
@@ -37,9 +37,25 @@ def read(source: str | Path, *, encoding: str | None = None) -> DatasetDict:
     return _align_columns(_name_splits(splits, str(source)))
 
 
-def _read_hub(repo: str, config: str | None) -> dict[str, Dataset]:
+def stream(source: str | Path, seed: int) -> Iterator[Dataset] | None:
+    """A Hub data set's train split, shuffled, in tables that are fetched as they are needed. None for local data."""
+    if not (hub_id := _hub_id(source)):
+        return None
+    splits = _name_splits(_read_hub(hub_id["repo"], hub_id["config"], streaming=True), str(source))
+    if "train" not in splits:
+        raise ValueError(f"{source} has no train split. Its splits are: {', '.join(splits)}.")
+    return map(Dataset.from_dict, splits["train"].shuffle(seed).iter(1000))
+
+
+def _hub_id(source: str | Path) -> re.Match[str] | None:
+    path, found = Path(source).expanduser(), HUB_ID.fullmatch(source if isinstance(source, str) else source.as_posix())
+    is_local = path.exists() or format_of(path) in {*TABLES, *UNREAD, ".txt"}
+    return found if found and not is_local and not Path(found["owner"]).is_dir() else None
+
+
+def _read_hub(repo: str, config: str | None, **options: bool) -> dict[str, Dataset]:
     try:
-        return dict(load_dataset(repo, config))
+        return dict(load_dataset(repo, config, **options))
     except (OSError, ValueError, RuntimeError, DatasetsError) as error:
         reason = " ".join(str(error).split("Example of usage")[0].split()).rstrip(".")
         if isinstance(error, ValueError):

@@ -1,7 +1,6 @@
 """Hold out the rows that choose a model and the rows that score it."""
 
 import hashlib
-import logging
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,8 +8,6 @@ import numpy as np
 from datasets import Dataset, DatasetDict
 
 from .columns import Columns
-
-logger = logging.getLogger(__name__)
 
 SHARE = 0.1
 MAX_VALIDATION_ROWS = 2000  # it is scored many times in a run
@@ -49,16 +46,22 @@ def hold_out(
     if max_rows is not None and max_rows < len(rows["train"]):
         rows["train"] = _sample(rows["train"], labels, max_rows, rng)
 
-    if "test" in given:
-        seen = {keys[row] for row in rows["train"]}
-        if copies := sum(key in seen for key in _text_keys(given["test"], columns)):
-            logger.warning(
-                "%d of the %d test rows have their text in the training rows too, which can flatter the score.",
-                copies,
-                len(given["test"]),
-            )
     given |= {name: train.select(members, keep_in_memory=True) for name, members in rows.items()}
     return DatasetDict({name: given[name] for name in ("train", "validation", "test")})
+
+
+def without_copies(splits: DatasetDict, columns: Columns) -> DatasetDict:
+    """Drop the rows whose text comes again in a later split, where it would flatter the score. Test rows all stay."""
+    kept, later = DatasetDict(splits), set[bytes]()
+    for name in ("test", "validation", "train"):
+        if name in splits:
+            keys = _text_keys(splits[name], columns)
+            rows = [row for row, key in enumerate(keys) if key not in later]
+            if keys and not rows and name == "train":
+                raise ValueError("Every training text is in the test or validation rows too. Give those other texts.")
+            kept[name] = splits[name].select(rows, keep_in_memory=True)
+            later.update(keys)
+    return kept
 
 
 def _text_keys(table: Dataset, columns: Columns) -> list[bytes]:

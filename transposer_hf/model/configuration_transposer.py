@@ -13,6 +13,11 @@ MIXERS = ("transposition", "paper", "attention")
 HEADS = ("SequenceClassification", "TokenClassification", "QuestionAnswering", "MultipleChoice", "MaskedLM")
 
 
+def code_files() -> list[Path]:
+    """What a checkpoint needs beside it for `trust_remote_code=True`."""
+    return list(Path(__file__).parent.glob("*_transposer.py"))
+
+
 @strict
 class TransposerConfig(PreTrainedConfig):
     """Fields that BERT has keep BERT's names and meanings. The defaults are MiniLM's shape.
@@ -119,5 +124,5 @@ class TransposerConfig(PreTrainedConfig):
         `register_for_auto_class` would copy the file of the model's class, which for a subclass is the user's own.
         """
         super().save_pretrained(save_directory, *args, **kwargs)
-        for source in Path(__file__).parent.glob("*_transposer.py"):
+        for source in code_files():
             shutil.copyfile(source, Path(save_directory) / source.name)

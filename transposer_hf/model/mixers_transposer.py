@@ -59,6 +59,12 @@ class Transposition(nn.Module):
         self.same_scale = nn.Parameter(torch.empty(size))
         self.same_bias = nn.Parameter(torch.empty(size))
 
+    @property
+    def distances(self) -> Tensor:
+        """How far each weight of the kernel reaches."""
+        width = self.kernel.shape[2]
+        return (torch.arange(width, device=self.kernel.device) - width // 2).abs().expand_as(self.kernel)
+
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         value = self.value(x)
         slots, weights, words = self.gather(x, value, layout)

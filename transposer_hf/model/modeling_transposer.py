@@ -61,9 +61,8 @@ class TransposerPreTrainedModel(PreTrainedModel):
     def _init_weights(self, module: nn.Module) -> None:
         super()._init_weights(module)
         if isinstance(module, Transposition):
-            width = module.kernel.shape[2]
-            distance = (torch.arange(width, device=module.kernel.device) - width // 2).abs()
-            init.copy_(module.kernel, (0.15 * 0.5**distance).expand_as(module.kernel))
+            # Random, so that from the first step each feature tells one neighbour from another.
+            init.copy_(module.kernel, torch.randn_like(module.kernel) * 0.7**module.distances)
             init.constant_(module.shift, 0.5)
             init.constant_(module.far_scale, 0.5)
             init.zeros_(module.same_scale)

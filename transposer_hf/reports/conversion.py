@@ -26,7 +26,7 @@ def beside_teacher(results: Results) -> Rows:
     return [
         ["beside the teacher", ""],
         [f"{agreement['measure']}, on {agreement['texts']:,} held-back texts", f"{agreement['value']:.3f}"],
-        *([f"speed on {work}", f"{ratio:.2f}x"] for work, ratio in results["speed"].items()),
+        *([f"speed on {work}", f"{ratio:.2f}x"] for work, ratio in results.get("speed", {}).items()),
     ]
 
 
@@ -66,6 +66,7 @@ def write_conversion_card(
     results: Results,
     sections: Mapping[str, str] | None = None,
     scores: list[EvalResult] | None = None,
+    language: str | None = None,
 ) -> None:
     """`name` is what `from_pretrained` will be given. `sections` are added, or replace those of the same heading."""
     teacher, mixers = results["teacher"], results["mixers"]
@@ -78,6 +79,7 @@ def write_conversion_card(
         license=licence if isinstance(licence, str) and re.fullmatch(r"[a-z0-9.-]+", licence) else None,
         tags=["transposer", *(["sentence-transformers"] if results["sentence_transformers"] else [])],
         eval_results=scores,
+        language=language,
     )
     kept = mixers.count("attention")
     opening = (
@@ -92,9 +94,10 @@ def write_conversion_card(
         limits += (
             "It takes text of any length, but learned from 512 tokens at most: check it on longer text before use."
         ) + (" The cost of its attention grows with the square of the length." if kept else "")
+    sections = dict(sections or {})
     standard = {
         "Use": usage(name, results),
-        "Agreement and speed": f"{markdown_table(beside_teacher(results))}\n\nBoth models ran in float32, in turns.",
+        "Beside the teacher": f"{markdown_table(beside_teacher(results))}\n\nBoth models ran in float32.",
         "Training": f"{describe_training(results)} The text came from: {', '.join(map(escape, results['data']))}.",
     }
-    write_card(folder, name, metadata, opening, standard | dict(sections or {}) | {"Limits": limits})
+    write_card(folder, name, metadata, opening, standard | sections | {"Limits": sections.get("Limits", limits)})

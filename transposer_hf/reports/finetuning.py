@@ -22,7 +22,7 @@ TITLES = {
     "pearson": "Pearson",
     "spearman": "Spearman",
 }
-MOST_LABELS = 100  # that a card lists
+MOST_LABELS, MOST_IN_MATRIX = 100, 20  # classes that a card lists
 
 
 def comparison(results: Results) -> Rows:
@@ -44,7 +44,7 @@ def comparison(results: Results) -> Rows:
 
 def describe_rows(results: Results) -> str:
     rows = results["rows"]
-    skipped = " and ".join(f"{count:,} {reason}" for reason, count in results["skipped"].items() if count)
+    skipped = ", ".join(f"{count:,} {reason}" for reason, count in results["skipped"].items())
     return (
         f"Scores are on {rows['test']:,} test rows. {rows['train']:,} other rows trained each model, "
         f"and {rows['validation']:,} chose its best epoch."
@@ -56,6 +56,43 @@ def describe_rows(results: Results) -> str:
 def summary(results: Results) -> str:
     """What the command prints."""
     return f"{text_table(comparison(results))}\n\n{describe_rows(results)}"
+
+
+def confusion(counts: list[dict[str, Any]], names: list[str]) -> str:
+    if len(names) > MOST_IN_MATRIX:
+        errors = [
+            [row["true"], row["predicted"], f"{row['rows']:,}"] for row in counts if row["true"] != row["predicted"]
+        ]
+        return "The commonest errors:\n\n" + markdown_table([["true", "predicted", "rows"], *errors[:MOST_IN_MATRIX]])
+    cells = {(row["true"], row["predicted"]): row["rows"] for row in counts}
+    rows = ([true, *(f"{cells.get((true, predicted), 0):,}" for predicted in names)] for true in names)
+    return "A row for each true class, and a column for each predicted one:\n\n" + markdown_table([["", *names], *rows])
+
+
+def breakdown(model: Results) -> dict[str, str]:
+    """The card's sections on the test rows by class and by confidence."""
+    sections, classes = {}, model["by_class"]
+    if classes:
+        rows = [
+            [name, *(f"{row[metric]:.3f}" for metric in ("precision", "recall", "f1")), f"{row['count']:,}"]
+            for name, row in classes.items()
+        ]
+        header = ["class", "precision", "recall", "F1", "in the test rows"]
+        sections["By class"] = markdown_table([header, *rows[:MOST_LABELS]])
+    if "confusion" in model:
+        sections["Confusion"] = confusion(model["confusion"], list(classes))
+    if kept := model["by_confidence"]:
+        metrics = list(model["scores"])
+        rows = [
+            [f"{row['least_score']:.2f}", f"{row['share']:.1%}", *(f"{row['scores'].get(m, 0):.3f}" for m in metrics)]
+            for row in kept
+        ]
+        header = ["least score", "share of rows kept", *(TITLES.get(name, name) for name in metrics)]
+        sections["By confidence"] = (
+            "The scores are calibrated on the validation rows. Setting aside the test rows below a score leaves:\n\n"
+            + markdown_table([header, *rows])
+        )
+    return sections
 
 
 def usage(name: str, task: Task, results: Results) -> str:
@@ -73,7 +110,7 @@ def usage(name: str, task: Task, results: Results) -> str:
         )
     text = '{"text": "One text.", "text_pair": "Another."}' if results["columns"]["pair"] else '"Your text."'
     options = {
-        "token-classification": ', aggregation_strategy="first"',
+        **dict.fromkeys(("token-classification", "entity-spans"), ', aggregation_strategy="first"'),
         "multi-label": ", top_k=None",
         "regression": ', function_to_apply="none"',
     }
@@ -116,6 +153,7 @@ def write_finetuning_card(folder: Path, name: str, task: Task, results: Results,
         "Results": f"{markdown_table(comparison(results))}\n\n{describe_rows(results)}",
         "Training": markdown_table(settings),
     }
+    sections |= breakdown(model)
     if isinstance(task, Classification | TokenClassification):
         more = len(task.labels) - MOST_LABELS
         listed = ", ".join(map(escape, task.labels[:MOST_LABELS])) + (f" and {more:,} more" if more > 0 else "")

@@ -9,6 +9,7 @@ from .base import Decoder, Task
 from .cells import as_literal, as_number
 from .classification import Classification
 from .embedding import Embedding
+from .entity_spans import EntitySpans, as_span
 from .examples import Example, encode
 from .multi_label import MultiLabel
 from .question_answering import QuestionAnswering
@@ -20,6 +21,7 @@ __all__ = [
     "Classification",
     "Decoder",
     "Embedding",
+    "EntitySpans",
     "Example",
     "MultiLabel",
     "QuestionAnswering",
@@ -32,7 +34,8 @@ __all__ = [
 ]
 
 TASKS: dict[str, type[Task]] = {
-    task.name: task for task in (Classification, Regression, MultiLabel, TokenClassification, QuestionAnswering)
+    task.name: task
+    for task in (Classification, Regression, MultiLabel, TokenClassification, EntitySpans, QuestionAnswering)
 }
 
 
@@ -41,6 +44,8 @@ def guess_task(texts: Sequence[Any], cells: Sequence[Any], names: Sequence[str] 
     labels = [as_literal(cell) for cell in cells]
     if all(isinstance(label, dict) for label in labels):
         return QuestionAnswering
+    if any(isinstance(label, list) and any(map(as_span, label)) for label in labels):
+        return EntitySpans
     if any(isinstance(label, list) for label in labels):
         return TokenClassification if all(isinstance(as_literal(text), list) for text in texts) else MultiLabel
     numbers = [number for number in map(as_number, labels) if number is not None]

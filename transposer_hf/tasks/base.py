@@ -1,6 +1,7 @@
 """What a task is: how its labels are read, what its head learns, and how outputs become predictions and scores."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,8 +13,26 @@ from datasets import Features
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, PreTrainedConfig
 
+from .calibration import Decisions
 from .cells import class_key
 from .examples import Example
+
+CONFIDENCES = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
+ClassFigures = dict[str, dict[str, float]]  # for each class: precision, recall, f1 and count
+
+
+def class_figures(found: set[Any], true: set[Any]) -> ClassFigures:
+    """Each item is a tuple of a class and where it is."""
+    right, given, count = (Counter(item[0] for item in items) for items in (found & true, found, true))
+    return {
+        name: {
+            "precision": right[name] / max(given[name], 1),
+            "recall": right[name] / max(count[name], 1),
+            "f1": 2 * right[name] / (given[name] + count[name]),
+            "count": count[name],
+        }
+        for name in sorted(given | count, key=lambda name: (-count[name], name))
+    }
 
 
 def last_linear(model: nn.Module) -> nn.Linear:
@@ -55,6 +74,7 @@ class Task(ABC):
     problem_type: ClassVar[str | None] = None
     pipeline_tag: ClassVar[str] = "text-classification"
     outputs: ClassVar[tuple[str, ...]] = ("prediction", "score")
+    reads_words: ClassVar[bool] = False  # whether a text is a list of words
 
     @classmethod
     @abstractmethod
@@ -97,6 +117,22 @@ class Task(ABC):
     def score(self, predictions: Sequence[Any], references: Sequence[Any]) -> dict[str, float]:
         scores = self.metric(keep_in_memory=True).compute(predictions=list(predictions), references=list(references))
         return {name: float(value) for name, value in scores.items()}
+
+    def decisions(self, example: Example, values: np.ndarray) -> Decisions:
+        """The choices that the model makes about an example with targets, for calibration."""
+        return np.empty((0, 1)), np.empty(0, int)
+
+    def by_class(self, predictions: Sequence[Any], references: Sequence[Any]) -> ClassFigures:
+        return {}
+
+    def details(self, outputs: Sequence[tuple[Any, ...]], references: Sequence[Any]) -> dict[str, Any]:
+        """The figures by class, and the scores of the rows that are left when less certain ones are set aside."""
+        predictions, kept = [output[0] for output in outputs], []
+        for least in CONFIDENCES if "score" in self.outputs else ():
+            if rows := [row for row, output in enumerate(outputs) if output[1] >= least]:
+                scores = self.score(*([column[row] for row in rows] for column in (predictions, references)))
+                kept.append({"least_score": least, "share": len(rows) / len(outputs), "scores": scores})
+        return {"by_class": self.by_class(predictions, references), "by_confidence": kept}
 
     def finish(self, model: nn.Module) -> None:  # noqa: B027
         """Change a trained model, if need be, so that its outputs mean the same without this task object."""

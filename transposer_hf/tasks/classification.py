@@ -1,5 +1,6 @@
 """One class for a text or a pair of texts."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -9,7 +10,8 @@ from datasets import Value
 from scipy.special import softmax
 from sklearn.metrics import accuracy_score, f1_score
 
-from .base import Metric, Task
+from .base import ClassFigures, Metric, Task, class_figures
+from .calibration import Decisions
 from .cells import class_key, find_classes
 from .examples import Example
 
@@ -29,7 +31,7 @@ class ClassScores(Metric):
 class Classification(Task):
     name = "classification"
     metric = ClassScores
-    main_metric = "accuracy"
+    main_metric = "macro_f1"  # accuracy would prefer an epoch that ignores a rare class
     problem_type = "single_label_classification"
 
     @classmethod
@@ -50,3 +52,14 @@ class Classification(Task):
 
     def decode(self, example: Example, values: np.ndarray) -> tuple[Any, ...]:
         return self.labels[values.argmax()], float(softmax(values).max())
+
+    def decisions(self, example: Example, values: np.ndarray) -> Decisions:
+        return values[None], example.targets["labels"][None]
+
+    def by_class(self, predictions: Sequence[Any], references: Sequence[Any]) -> ClassFigures:
+        return class_figures(*({(name, row) for row, name in enumerate(rows)} for rows in (predictions, references)))
+
+    def details(self, outputs: Sequence[tuple[Any, ...]], references: Sequence[Any]) -> dict[str, Any]:
+        pairs = Counter(zip(references, (output[0] for output in outputs), strict=True))
+        confusion = [{"true": true, "predicted": found, "rows": rows} for (true, found), rows in pairs.most_common()]
+        return super().details(outputs, references) | {"confusion": confusion}

@@ -11,7 +11,8 @@ from scipy.special import expit
 from sklearn.metrics import f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from .base import Metric
+from .base import ClassFigures, Metric, Task, class_figures
+from .calibration import Decisions
 from .cells import as_literal, class_key, find_classes, is_blank
 from .classification import Classification
 from .examples import Example
@@ -70,3 +71,12 @@ class MultiLabel(Classification):
     def decode(self, example: Example, values: np.ndarray) -> tuple[Any, ...]:
         """The score is the probability of the least certain decision, for or against a class."""
         return [self.labels[index] for index in np.flatnonzero(values > 0)], float(expit(np.abs(values).min()))
+
+    def decisions(self, example: Example, values: np.ndarray) -> Decisions:
+        return np.stack([np.zeros_like(values), values], 1), example.targets["labels"].astype(int)
+
+    def by_class(self, predictions: Sequence[Any], references: Sequence[Any]) -> ClassFigures:
+        sides = (predictions, references)
+        return class_figures(*({(name, row) for row, names in enumerate(rows) for name in names} for rows in sides))
+
+    details = Task.details  # sets have no confusion matrix

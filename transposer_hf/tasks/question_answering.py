@@ -16,6 +16,7 @@ from torch import Tensor
 from transformers import AutoModelForQuestionAnswering, PreTrainedConfig
 
 from .base import Metric, Task
+from .calibration import Decisions
 from .cells import as_literal, is_blank, spelling
 from .examples import Example
 
@@ -87,6 +88,12 @@ class QuestionAnswering(Task):
         tokens = example.tokens_in(start, start + len(label["text"][0]))
         first, last = tokens[[0, -1]] if len(tokens) else (0, 0)
         return {"start_positions": np.int64(first), "end_positions": np.int64(last)}
+
+    def decisions(self, example: Example, values: np.ndarray) -> Decisions:
+        ends = np.array([example.targets["start_positions"], example.targets["end_positions"]])
+        if not np.isin(ends, example.tokens).all():  # the answer was cut off
+            return super().decisions(example, values)
+        return values[example.tokens].T, np.searchsorted(example.tokens, ends)
 
     def select(self, output: Any, mask: Tensor) -> Tensor:
         return torch.stack([output["start_logits"], output["end_logits"]], dim=-1)  # [B, L, 2]

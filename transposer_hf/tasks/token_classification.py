@@ -12,7 +12,8 @@ from seqeval.metrics import accuracy_score
 from seqeval.metrics.sequence_labeling import get_entities, precision_recall_fscore_support
 from transformers import AutoModelForTokenClassification
 
-from .base import Metric, Task
+from .base import ClassFigures, Metric, Task, class_figures
+from .calibration import Decisions
 from .cells import as_literal, spelling
 from .examples import Example, Text
 
@@ -62,6 +63,7 @@ class TokenClassification(Task):
     metric = TagScores
     auto_class = AutoModelForTokenClassification
     pipeline_tag = "token-classification"
+    reads_words = True
 
     @property
     def main_metric(self) -> str:
@@ -94,6 +96,19 @@ class TokenClassification(Task):
             return tags, score
 
         words = word_spans(example.text)
-        groups = get_entities(tags) if mark_entities(self.labels) else [(tag, i, i) for i, tag in enumerate(tags)]
-        spans = [(label, words[first][0], words[last][1]) for label, first, last in groups]
+        spans = [(label, words[first][0], words[last][1]) for label, first, last in self.groups(tags)]
         return [{"label": label, "text": example.text[a:b], "start": a, "end": b} for label, a, b in spans], score
+
+    def groups(self, tags: list[str]) -> list[tuple[str, int, int]]:
+        """Each entity with its first and last word. Tags that are not IOB mark single words."""
+        return get_entities(tags) if mark_entities(self.labels) else [(tag, i, i) for i, tag in enumerate(tags)]
+
+    def decisions(self, example: Example, values: np.ndarray) -> Decisions:
+        tagged = np.flatnonzero(example.targets["labels"] != IGNORED)
+        return values[tagged], example.targets["labels"][tagged]
+
+    def by_class(self, predictions: Sequence[Any], references: Sequence[Any]) -> ClassFigures:
+        sides = (predictions, references)
+        return class_figures(
+            *({(*group, row) for row, tags in enumerate(rows) for group in self.groups(tags)} for rows in sides)
+        )

@@ -1,6 +1,7 @@
 """Batches whose memory is bounded by their tokens, and running a model over them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -56,19 +57,25 @@ def collate(examples: Sequence[Example], pad_token_id: int | None) -> dict[str, 
 
 
 @torch.no_grad()
-def infer(
+def outputs_of(
     model: nn.Module, decoder: Decoder, examples: Sequence[Example], pad_token_id: int | None
-) -> list[tuple[Any, ...]]:
-    """The decoder's outputs for each example, in order."""
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Each example's index and its row of the decoder's `select`, longest first."""
     model.eval()
-    device = next(model.parameters()).device
-    results: list[tuple[Any, ...]] = [()] * len(examples)
+    device = next(model.parameters(), torch.empty(0)).device
     for indices in split_by_tokens(examples, token_budget(device)):
-        batch = collate([examples[index] for index in indices], pad_token_id)
+        batch = collate([replace(examples[index], targets={}) for index in indices], pad_token_id)
         batch = {name: tensor.to(device) for name, tensor in batch.items()}
         values = decoder.select(model(**batch), batch["attention_mask"]).float().cpu().numpy()
         if np.isnan(values).any():
             raise ValueError("The model's output is not a number. If training diverged, lower --learning-rate.")
-        for index, row in zip(indices, values, strict=True):
-            results[index] = decoder.decode(examples[index], row)
-    return results
+        yield from zip(indices, values, strict=True)
+
+
+def infer(
+    model: nn.Module, decoder: Decoder, examples: Sequence[Example], pad_token_id: int | None
+) -> list[tuple[Any, ...]]:
+    """The decoder's outputs for each example, in order."""
+    outputs = outputs_of(model, decoder, examples, pad_token_id)
+    decoded = {index: decoder.decode(examples[index], values) for index, values in outputs}
+    return [decoded[index] for index in range(len(examples))]

@@ -1,16 +1,24 @@
 """Training for a given time, with the learning rate following the clock."""
 
+import copy
+import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from operator import itemgetter
+from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
 from accelerate.utils import broadcast_object_list
+from safetensors.torch import load_model, save_model
+from torch import nn
 from torch.optim.lr_scheduler import LambdaLR
+from torch.utils.data import Dataset
 from tqdm.auto import tqdm
-from transformers import TrainerControl, TrainerState, TrainingArguments
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from .runs import Progress, ResumableTrainer
+from .runs import COMPLETE, Progress, ResumableTrainer, Run, training_arguments, write_json
 
 WARMUP = 0.04
 
@@ -51,7 +59,6 @@ class BudgetTrainer(ResumableTrainer):
         return Budget(self, title)
 
     def spent(self) -> float:
-        """From 0 to 1, and the same in every process."""
         if self.budget is None:
             return self.state.global_step / self.args.max_steps
         return broadcast_object_list([min(self.seconds / self.budget, 1.0)])[0]
@@ -73,3 +80,55 @@ class BudgetTrainer(ResumableTrainer):
         optimizer = optimizer or self.optimizer
         self.lr_scheduler = LambdaLR(optimizer, factor)
         return self.lr_scheduler
+
+
+def batch_arguments(
+    out: str | Path, args: TrainingArguments | None, seed: int | None, **defaults: Any
+) -> TrainingArguments:
+    """A copy of `args`, or the defaults, for a data set of whole batches for one device, taken in order."""
+    args = copy.copy(args) if args else training_arguments(out, adam_beta2=0.98, **defaults)
+    args.seed = args.seed if seed is None else seed
+    args.per_device_train_batch_size, args._n_gpu = 1, min(args.n_gpu, 1)
+    args.train_sampling_strategy, args.remove_unused_columns = "sequential", False
+    return args
+
+
+def train_stage(
+    run: Run,
+    name: str,
+    objective: nn.Module,
+    student: nn.Module,
+    batches: Dataset,
+    args: TrainingArguments,
+    *,
+    rates: Mapping[nn.Parameter, float],
+    seconds: float | None,
+    callback: Callable[[BudgetTrainer], TrainerCallback] | None = None,
+) -> dict[str, Any]:
+    """Train `student`, a part of `objective`, or load it if the run has done this stage. Returns what that took.
+
+    `objective` gives the loss of a batch, and counts what it has seen in its buffer `tokens`.
+    """
+    folder = run.stage(name)
+    weights = str(folder / "student.safetensors")
+    if not (folder / COMPLETE).exists():
+        for weight in objective.parameters():
+            weight.requires_grad_(weight in rates)
+        args.output_dir = str(folder)
+        trainer = BudgetTrainer(objective, args, itemgetter(0), batches, rates=rates, seconds=seconds, title=name)
+        if callback:
+            trainer.add_callback(callback(trainer))
+        trainer.train()
+        trainer.accelerator.unwrap_model(objective, keep_fp32_wrapper=False)
+        tokens, log = int(trainer.accelerator.reduce(objective.tokens, "sum")), trainer.state.log_history
+        if not all(weight.isfinite().all() for weight in rates):
+            raise ValueError("Training diverged. Choose a lower --learning-rate, and pass --overwrite.")
+        if run.is_main:
+            save_model(student, weights)
+            losses = [entry["loss"] for entry in log if "loss" in entry][-5:]
+            taken = {"seconds": trainer.seconds, "steps": trainer.state.global_step, "tokens": tokens}
+            curve = {"curve": [entry for entry in log if "validation_loss" in entry]} if callback else {}
+            write_json(folder / COMPLETE, taken | {"loss": fmean(losses) if losses else None} | curve)
+    run.processes.wait_for_everyone()
+    load_model(student, weights)
+    return json.loads((folder / COMPLETE).read_text())

@@ -1,6 +1,5 @@
 """Convert a BERT-like model into a Transposer."""
 
-import copy
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
@@ -15,12 +14,14 @@ from transformers import TrainingArguments, set_seed
 from ..data import find_columns
 from ..data.corpus import Corpus, Sample, Source
 from ..reports.conversion import write_conversion_card
-from .conversion.distil import Distiller, Recipe, train_stage
+from .budget import batch_arguments, train_stage
+from .conversion.distil import Distiller, Recipe
 from .conversion.lessons import Lessons
 from .conversion.measure import agreement, speed
 from .conversion.teacher import Teacher, check_family
 from .conversion.weights import first_student
-from .runs import Run, check_positive, describe_device, public_name, training_arguments, write_json
+from .models import is_on_hub, public_name
+from .runs import Run, check_positive, describe_device, write_json
 from .tables import Data, data_name, open_data, read_inputs, training_rows
 
 MOST_CHARACTERS = 300_000_000  # taken from one source; a larger one is sampled
@@ -82,10 +83,8 @@ def convert(
     sources = list(data) if isinstance(data, list | tuple) else [data]
     corpus, held_back = Corpus([read_source(source, text, encoding) for source in sources]).hold_back()
 
-    args = copy.copy(args) if args else training_arguments(out, adam_beta2=0.98)
-    steps, args.seed = args.max_steps, args.seed if seed is None else seed
-    args.per_device_train_batch_size, args._n_gpu = 1, min(args.n_gpu, 1)  # an item is a whole batch for one device
-    args.train_sampling_strategy, args.remove_unused_columns = "sequential", False
+    args = batch_arguments(out, args, seed)
+    steps = args.max_steps
     set_seed(args.seed)
     teacher = Teacher.open(model)
     student = first_student(teacher.twin, layers, keep_attention).to(args.device)
@@ -96,7 +95,7 @@ def convert(
     results: dict[str, Any] = {
         "teacher": {
             "name": public_name(model),
-            "from_hub": not Path(teacher.source).exists(),
+            "from_hub": is_on_hub(model),
             "license": teacher.card.get("license"),
             "layers": depth,
         },
@@ -123,7 +122,9 @@ def convert(
         args.max_steps = math.ceil(share * steps) if steps > 0 else len(lessons)
         distiller = Distiller(student.base_model, twin, teacher.head, recipe, fit=stage == "fit")
         seconds = None if steps > 0 else share * minutes * 60
-        results["stages"][stage] = train_stage(run, stage, distiller, lessons, args, seconds)
+        results["stages"][stage] = train_stage(
+            run, stage, distiller, distiller.student, lessons, args, rates=distiller.rates(), seconds=seconds
+        )
     run.processes.wait_for_everyone()
 
     if run.is_main:

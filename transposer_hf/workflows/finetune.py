@@ -2,6 +2,7 @@
 
 import copy
 import json
+import logging
 import math
 import shutil
 from collections.abc import Sequence
@@ -20,25 +21,14 @@ from ..tasks.base import last_linear
 from . import hub, tfidf
 from .batches import length_limit
 from .fit import HEAD_BOOST, fit
-from .runs import (
-    COMPLETE,
-    SEED,
-    Run,
-    check_positive,
-    describe_device,
-    load_config,
-    load_model,
-    load_tokenizer,
-    public_name,
-    resolve_model,
-    same_shape,
-    training_arguments,
-    write_json,
-)
+from .limits import check_lengths, vocabulary_advice
+from .models import is_on_hub, load_config, load_model, load_tokenizer, public_name
+from .runs import COMPLETE, SEED, Run, check_positive, describe_device, training_arguments, write_json
 from .tables import Data, data_name, prepare
 
-DEFAULT_SHAPE = "sentence-transformers/all-MiniLM-L6-v2"  # and tokenizer, when no model is named
-HEAD_POOLING = "mean"  # of a new sequence head on a Transposer
+logger = logging.getLogger(__name__)
+
+HEAD_POOLING = "max"  # of a new sequence head on a Transposer; a mean would drown one deciding sentence in a long text
 LEARNING_RATE = 1e-4
 RANDOM_START_LEARNING_RATE = 5e-4
 BATCH_SIZE = 32
@@ -116,7 +106,7 @@ def load_for_task(
     shape = type(shape).from_dict(shape.to_dict() | options)
     if config is not None:
         return task.auto_class.from_config(shape, dtype=torch.float32, trust_remote_code=False), tokenizer
-    network = load_model(task.auto_class, model, config=shape, ignore_mismatched_sizes=True)
+    network = load_model(task.auto_class, model, config=shape, new_head=True)
     if not keeps_head:  # one of the same size would have loaded, whatever it meant
         for name, weight in last_linear(network).named_parameters():
             torch.nn.init.normal_(weight, std=0.02 if name == "weight" else 0)
@@ -127,7 +117,7 @@ def finetune(
     data: Data,
     out: str | Path,
     *,
-    model: str | Path | None = None,
+    model: str | Path = "mini",
     baseline: str | Path | None = None,
     task: str | None = None,
     text: Sequence[str] = (),
@@ -154,8 +144,7 @@ def finetune(
 
     Args:
         data: A file, a folder, a Hub id or a `DatasetDict`.
-        model: A folder or a Hub id. Without it, a Transposer with the baseline's shape and tokenizer (by default
-            MiniLM's) starts from random weights, and so does the baseline.
+        model: `mini`, a folder or a Hub id.
         baseline: Another model to train on the same rows with the same recipe. It is scored but not saved.
         task: A key of `TASKS`. Like the columns `text`, `pair` and `label`, it is found from the data if not given.
         test: The rows to score, in place of the data's test split or of held-out rows.
@@ -175,9 +164,6 @@ def finetune(
     )
     job, splits = prepared.task, prepared.splits
     shape = None if config is None else load_config(Path(config))
-    if model is None:
-        model = baseline or DEFAULT_SHAPE
-        shape = shape or same_shape(load_config(model))
     if shape is not None and args is None:
         learning_rate = learning_rate or RANDOM_START_LEARNING_RATE
     head_boost = HEAD_BOOST if shape is None else 1.0
@@ -199,6 +185,13 @@ def finetune(
         set_seed(seed)
         models["baseline"] = load_for_task(job, baseline, config=None if shape is None else load_config(baseline))
         names["baseline"] = public_name(baseline)
+
+    tokenizer = models["model"][1]
+    for split, table in splits.items():
+        texts = (table[column][:] for column in ("text", "pair") if column in table.column_names)
+        check_lengths(tokenizer, zip(*texts, strict=True), split == "train", table["origin"].__getitem__)
+    if model == "mini" and args.should_save and (advice := vocabulary_advice(tokenizer, splits["train"]["text"][:])):
+        logger.warning(advice)
 
     results: dict[str, Any] = {
         "task": job.name,
@@ -253,13 +246,13 @@ def finetune(
     if run.is_main:
         if tfidf.applies(job, splits):
             results["models"]["tfidf"] = tfidf.fit_tfidf(job, splits)
-        from_hub = shape is None and not Path(resolve_model(model)).exists()
+        from_hub = shape is None and is_on_hub(model)
         with run.finish() as folder:
             shutil.copytree(run.stage("model") / "saved", folder, dirs_exist_ok=True)
             write_json(folder / "results.json", results)
             name = push_to_hub or public_name(out)
             write_finetuning_card(folder, name, job, results, base_model=str(model) if from_hub else None)
             if push_to_hub is not None:  # while the run is unfinished, so that the same command retries an upload
-                hub.push(folder, push_to_hub)
+                hub.upload(folder, push_to_hub)
     (results,) = broadcast_object_list([results])
     return results

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,15 @@ from torch.utils.data import Sampler
 from transformers import PreTrainedTokenizerBase, TrainerCallback, TrainerState, TrainingArguments
 
 from ..tasks import Example, Task, encode
+from ..tasks.base import last_linear
+from ..tasks.calibration import temperature
 from ..tasks.token_classification import IGNORED
-from .batches import collate, infer, split_by_tokens, token_budget
+from .batches import collate, infer, outputs_of, split_by_tokens, token_budget
 from .runs import ResumableTrainer
 
 HEAD_NAMES = ("classifier", "qa_outputs")
 HEAD_BOOST = 10.0  # a new head's learning rate over a pretrained encoder's
+RECOMPUTE_FROM = 2  # token budgets in one text; its layers are then computed again for the backward pass
 POOL_STEPS = 50  # the most steps whose rows are sorted by length together
 
 Batch = dict[str, Tensor]
@@ -50,6 +53,19 @@ def loss_terms(batch: Batch) -> Tensor:
     return labels.new_tensor(len(labels)).long() if labels.is_floating_point() else (labels != IGNORED).sum()
 
 
+@contextmanager
+def recomputing(model: Any, wanted: bool) -> Iterator[None]:
+    """Activation checkpointing for a while, if the model has it and the user has not turned it on."""
+    able = getattr(model, "supports_gradient_checkpointing", False)
+    wanted = wanted and able and not model.is_activation_checkpointing
+    if wanted:
+        model.activation_checkpointing_enable()
+    yield
+    if wanted:
+        model.activation_checkpointing_disable()
+        model.disable_input_require_grads()
+
+
 class TaskTrainer(ResumableTrainer):
     """Runs each step in parts that fit the token budget, weighted to give the gradient of the whole step."""
 
@@ -71,7 +87,7 @@ class TaskTrainer(ResumableTrainer):
             return {"parts": [collate([rows[index] for index in group], pad_token_id) for group in groups]}
 
         super().__init__(model, args, parts, examples, title=title)
-        self.examples, self.head_boost = examples, head_boost
+        self.examples, self.head_boost, self.long = examples, head_boost, RECOMPUTE_FROM * budget
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Sampler[int]:
         rows = self.get_total_train_batch_size(self.args)
@@ -101,7 +117,8 @@ class TaskTrainer(ResumableTrainer):
     def training_step(self, model: nn.Module, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
         losses = []
         for part in inputs["parts"]:
-            with nullcontext() if part is inputs["parts"][-1] else self.accelerator.no_sync(model):
+            syncing = nullcontext() if part is inputs["parts"][-1] else self.accelerator.no_sync(model)
+            with syncing, recomputing(self.model, part["input_ids"].numel() > self.long):
                 losses.append(super().training_step(model, part, num_items_in_batch))
         return torch.stack(losses).sum()
 
@@ -109,7 +126,7 @@ class TaskTrainer(ResumableTrainer):
 class BestEpoch(TrainerCallback):
     """Validates after each epoch, and keeps the best weights in a file so that they outlive an interruption."""
 
-    def __init__(self, model: nn.Module, validate: Callable[[], dict[str, float]], metric: str, path: Path) -> None:
+    def __init__(self, model: nn.Module, validate: Callable[[], dict[str, Any]], metric: str, path: Path) -> None:
         self.model, self.validate, self.metric, self.path = model, validate, metric, path
         self.best = self.load()["validation"][metric] if path.exists() else -np.inf
 
@@ -119,11 +136,11 @@ class BestEpoch(TrainerCallback):
     def on_step_end(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
         epoch = float(state.epoch or 0)
         if args.should_save and (epoch.is_integer() or state.global_step >= state.max_steps):
-            scores = self.validate()
-            if scores[self.metric] >= self.best:  # on a tie, the weights that trained longer
-                self.best, partial = scores[self.metric], self.path.with_suffix(".partial")
+            found = self.validate()
+            if found["validation"][self.metric] >= self.best:  # on a tie, the weights that trained longer
+                self.best, partial = found["validation"][self.metric], self.path.with_suffix(".partial")
                 with partial.open("wb") as file:
-                    torch.save({"best_epoch": epoch, "validation": scores, "weights": self.model.state_dict()}, file)
+                    torch.save({"best_epoch": epoch, **found, "weights": self.model.state_dict()}, file)
                 partial.replace(self.path)
 
 
@@ -138,7 +155,7 @@ def fit(
     head_boost: float = HEAD_BOOST,
     title: str = "Training",
 ) -> dict[str, Any]:
-    """Train `model`, leave it with the weights of its best epoch on validation, and score those on test.
+    """Train `model`, leave it with the weights of its best epoch on validation, calibrated there, and score it on test.
 
     Args:
         model: Any module that takes a padded batch and the task's targets, and returns a mapping with the mean
@@ -163,19 +180,22 @@ def fit(
         cut[split] = sum(example.cut for example in examples)
         return examples
 
-    def predict(examples: list[Example]) -> list[Any]:
-        return [outputs[0] for outputs in infer(model, task, examples, tokenizer.pad_token_id)]
-
-    def validate() -> dict[str, float]:
-        scores = task.score(predict(validation), splits["validation"]["label"][:])
+    def validate() -> dict[str, Any]:
+        predictions, decisions = [None] * len(validation), []
+        for index, values in outputs_of(model, task, validation, tokenizer.pad_token_id):
+            predictions[index] = task.decode(validation[index], values)[0]
+            decisions.append(task.decisions(validation[index], values))
+        scores = task.score(predictions, splits["validation"]["label"][:])
         trainer.log({f"eval_{name}": value for name, value in scores.items()})
-        return scores
+        return {"validation": scores, "temperature": temperature(decisions)}
 
     train, validation = tokenize("train"), tokenize("validation")
     start = time.perf_counter()
     test = tokenize("test")
     tokenizing = time.perf_counter() - start
-    for example, label in zip(train, splits["train"]["label"][:], strict=True):
+    for example, label in zip(
+        train + validation, splits["train"]["label"][:] + splits["validation"]["label"][:], strict=True
+    ):
         example.targets = task.targets(example, label)
     train = [example for example in train if np.any(example.targets.get("labels") != IGNORED)]  # else the loss is NaN
     trainer = TaskTrainer(model, args, train, tokenizer.pad_token_id, head_boost, title)
@@ -188,11 +208,14 @@ def fit(
     trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False)  # score in float32, as `predict` runs
     best = best_epoch.load()
     model.load_state_dict(best.pop("weights"))
+    for weight in last_linear(model).parameters():  # so that `pipeline` and any other caller get calibrated scores too
+        weight.data /= best["temperature"]
     start = time.perf_counter()
-    predictions = predict(test)
-    texts_per_second = len(predictions) / (tokenizing + time.perf_counter() - start)
+    outputs, references = infer(model, task, test, tokenizer.pad_token_id), splits["test"]["label"][:]
+    texts_per_second = len(outputs) / (tokenizing + time.perf_counter() - start)
     return {
-        "scores": task.score(predictions, splits["test"]["label"][:]),
+        "scores": task.score([output[0] for output in outputs], references),
+        **task.details(outputs, references),
         **best,
         "parameters": sum(weight.numel() for weight in model.parameters()),
         "train_seconds": train_seconds,

@@ -1,6 +1,7 @@
 """Add a model's predictions to a table."""
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,20 @@ from ..data import Columns, check_writable, find_columns, write
 from ..tasks import Decoder, Embedding, TokenClassification, encode, task_of
 from ..tasks.cells import as_literal
 from .batches import infer, length_limit
-from .runs import load_config, load_model, load_tokenizer, resolve_model
+from .limits import check_lengths
+from .models import load_config, load_model, load_tokenizer, resolve_model
 from .tables import Data, check_pair, data_name, open_data, read_texts, rows_to_score
 
-ROWS = 1024  # read, sorted by length, and written at a time
+ROWS, CHARACTERS = 2048, 2_000_000  # the most that are read, sorted by length, and written at a time
+
+
+def blocks(table: Dataset, names: Sequence[str]) -> Iterator[dict[str, list[Any]]]:
+    """The table in runs of rows whose tokens take little memory."""
+    for batch in table.iter(ROWS):
+        ends = accumulate(map(len, read_texts(batch, names)))
+        for _, group in groupby(enumerate(ends), lambda row: row[1] // CHARACTERS):
+            rows = [row for row, _ in group]
+            yield {name: cells[rows[0] : rows[-1] + 1] for name, cells in batch.items()}
 
 
 def columns_for(
@@ -60,6 +71,10 @@ def predict(
     table, config, tokenizer = rows_to_score(open_data(data, encoding)), load_config(model), load_tokenizer(model)
     columns = columns_for(config, table, data_name(data), text, pair)
 
+    names = [*columns.text, *filter(None, [columns.pair])]
+    texts = ([text] for batch in table.select_columns(names).iter(ROWS) for text in read_texts(batch, names))
+    check_lengths(tokenizer, texts, False, lambda index: f"Row {index + 1} of {data_name(data)}")
+
     limit = length_limit(config, tokenizer)
     decoder: Decoder
     if task := task_of(config):
@@ -79,7 +94,7 @@ def predict(
     counts = {"rows": len(table), "without_text": 0, "cut": 0}
 
     def batches(progress: tqdm) -> Iterator[dict[str, list[Any]]]:
-        for batch in table.iter(ROWS):
+        for batch in blocks(table, names):
             texts = read_texts(batch, columns.text, words=words)
             pairs = read_texts(batch, [columns.pair]) if columns.pair else None
             rows = [row for row, text in enumerate(texts) if text and (pairs is None or pairs[row])]

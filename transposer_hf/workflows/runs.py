@@ -1,11 +1,12 @@
-"""What every training command shares: its models, its defaults, its output folder, and resuming."""
+"""What every training command shares: its defaults, its output folder, and resuming."""
 
 import hashlib
 import json
 import math
+import os
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,6 @@ from accelerate import PartialState
 from accelerate.utils import broadcast_object_list
 from tqdm.auto import tqdm
 from transformers import (
-    AutoConfig,
-    AutoTokenizer,
-    PreTrainedConfig,
-    PreTrainedTokenizerBase,
     PrinterCallback,
     ProgressCallback,
     Trainer,
@@ -28,58 +25,13 @@ from transformers import (
     TrainingArguments,
 )
 
-from ..model import TransposerConfig
-
 SEED = 0
-SAVE_SECONDS = 60.0
+SAVE_SECONDS, FEWEST_SECONDS = 60.0, 3.0  # between checkpoints; within these, a tenth of the run
 UNFINISHED = ".unfinished"  # inside the output folder: all that a run writes before its end
 WRITTEN = ".written.json"  # the files of the finished run, which are the only ones that `overwrite` may delete
+MOVING = "moving"  # marks a run that has begun to move its files into the output folder
 COMPLETE = "complete.json"  # written last into a checkpoint, or into a stage that has ended
 MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "results.json", "README.md")
-
-
-def resolve_model(model: str | Path) -> str:
-    """What `from_pretrained` takes for a folder or a Hub id."""
-    path = Path(model).expanduser()
-    if path.exists():
-        return str(path)
-    if isinstance(model, Path) or model.startswith((".", "/", "~")) or model.count("/") > 1:
-        raise FileNotFoundError(f"There is no folder {model}. A model is a folder or a Hub id.")
-    return model
-
-
-def public_name(source: str | Path) -> str:
-    """A model's or data set's name as a card may show it: a Hub id whole, a local path by its last part."""
-    path = Path(source).expanduser()
-    return path.resolve().name if path.exists() else str(source)
-
-
-def load_config(model: str | Path) -> PreTrainedConfig:
-    return AutoConfig.from_pretrained(resolve_model(model), trust_remote_code=False)
-
-
-def same_shape(config: PreTrainedConfig, **fields: Any) -> TransposerConfig:
-    """A Transposer as deep and as wide as another model, with a slot for each feature of that model's keys."""
-    return TransposerConfig(
-        hidden_size=config.hidden_size,
-        num_hidden_layers=config.num_hidden_layers,
-        intermediate_size=config.hidden_dim if config.model_type == "distilbert" else config.intermediate_size,
-        num_heads=config.num_attention_heads,
-        num_slots=config.hidden_size // config.num_attention_heads,
-        **fields,
-    )
-
-
-def load_tokenizer(model: str | Path) -> PreTrainedTokenizerBase:
-    tokenizer = AutoTokenizer.from_pretrained(resolve_model(model), trust_remote_code=False)
-    if not tokenizer.is_fast:
-        raise ValueError(f"{model} has a Python-only {type(tokenizer).__name__}. Choose a model with a tokenizer.json.")
-    return tokenizer
-
-
-def load_model(auto_class: Any, model: str | Path, **options: Any) -> Any:
-    """Load in float32, since Adam cannot train half-precision weights, and without running the model's own code."""
-    return auto_class.from_pretrained(resolve_model(model), dtype=torch.float32, trust_remote_code=False, **options)
 
 
 def check_positive(**numbers: float | None) -> None:
@@ -89,7 +41,10 @@ def check_positive(**numbers: float | None) -> None:
 
 
 def has_bf16() -> bool:
-    return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+    """Whether the hardware multiplies in bfloat16. Emulated, it is slower than float32."""
+    if torch.accelerator.is_available():
+        return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def training_arguments(output_dir: str | Path, **overrides: Any) -> TrainingArguments:
@@ -97,7 +52,8 @@ def training_arguments(output_dir: str | Path, **overrides: Any) -> TrainingArgu
     defaults: dict[str, Any] = {
         "seed": SEED,
         "optim": "adamw_torch_fused",
-        "bf16": has_bf16(),
+        "bf16": has_bf16() and os.environ.get("ACCELERATE_MIXED_PRECISION", "bf16") == "bf16",
+        "use_cpu": not torch.accelerator.is_available(),  # or bfloat16 is refused there
         "report_to": "none",
         "save_strategy": "no",
         "logging_steps": 20,
@@ -123,15 +79,15 @@ class Run:
     `command` holds, as JSON, all that decides the weights: only an equal command resumes an unfinished run.
     """
 
-    def __init__(self, out: str | Path, command: Mapping[str, Any], *, overwrite: bool = False) -> None:
+    def __init__(self, out: str | Path, command: object, *, overwrite: bool = False) -> None:
         self.out = Path(out).expanduser()
         self.processes = PartialState()
         self.is_main = self.processes.is_main_process
         digest = hashlib.sha256(json.dumps(command, sort_keys=True, default=str).encode()).hexdigest()
         self.work = self.out / UNFINISHED / digest[:16]
 
-        resumes = self.work.exists()
-        if not overwrite:
+        resumes, self.overwrite = self.work.exists(), overwrite
+        if not overwrite and not (self.work / MOVING).exists():
             if found := [name for name in MODEL_FILES if (self.out / name).exists()]:
                 raise FileExistsError(f"{out} already holds {found[0]}. Choose another --out, or pass --overwrite.")
             if not resumes and any(self.work.parent.rglob(COMPLETE)):
@@ -160,14 +116,18 @@ class Run:
         yield folder
 
         stale = set(json.loads(written.read_text())) if written.exists() else set()
+        names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+        if not self.overwrite and (taken := [n for n in names if n not in stale and (self.out / n).exists()]):
+            raise FileExistsError(f"{self.out} already holds {taken[0]}. Move it, or pass --overwrite, and run again.")
+        (self.work / MOVING).touch()
         for path in list(self.out.rglob("*")):
             if path.relative_to(self.out).as_posix() in stale:
                 path.unlink()
-        names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
         write_json(written, names)
         for name in names:
             (self.out / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).replace(self.out / name)
+        (self.work / MOVING).unlink()
         shutil.rmtree(self.work.parent)
 
 
@@ -205,14 +165,20 @@ class Progress(TrainerCallback):
 
 
 class Clock(TrainerCallback):
-    """Times the training, and asks for a checkpoint every `SAVE_SECONDS`."""
+    """Times the training, and asks for checkpoints. `spent` gives the share of the run that is done."""
 
-    def __init__(self) -> None:
+    def __init__(self, spent: Callable[[], float]) -> None:
+        self.spent, self.running = spent, False
         self.started = self.saved = time.monotonic()
 
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self.running = True
+
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        (due,) = broadcast_object_list([time.monotonic() - self.saved >= SAVE_SECONDS])  # the main process decides
-        control.should_save = due and state.global_step < state.max_steps
+        now, spent = time.monotonic(), self.spent()
+        interval = min(max((now - self.started) / spent / 10, FEWEST_SECONDS), SAVE_SECONDS)
+        (due,) = broadcast_object_list([now - self.saved >= interval])  # the main process decides
+        control.should_save = due and spent < 1
 
     def on_save(self, *_: Any, **__: Any) -> None:
         self.saved = time.monotonic()
@@ -224,7 +190,7 @@ class ResumableTrainer(Trainer):
     def __init__(self, *args: Any, title: str = "Training", **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.folder = Path(str(self.args.output_dir))
-        self.clock, self.progress = Clock(), self.create_progress(title)
+        self.clock, self.progress = Clock(self.spent), self.create_progress(title)
         self.remove_callback(ProgressCallback)
         self.remove_callback(PrinterCallback)
         self.add_callback(self.progress)
@@ -232,6 +198,10 @@ class ResumableTrainer(Trainer):
 
     def create_progress(self, title: str) -> Progress:
         return Progress(title)
+
+    def spent(self) -> float:
+        """From 0 to 1, and the same in every process."""
+        return self.state.global_step / self.state.max_steps
 
     @property
     def seconds(self) -> float:
@@ -247,6 +217,12 @@ class ResumableTrainer(Trainer):
             resume_from_checkpoint = str(last.parent)
         try:
             return super().train(resume_from_checkpoint, *args, **kwargs)
+        except Exception as error:
+            if resume_from_checkpoint and not self.clock.running:
+                raise OSError(
+                    f"The checkpoint {resume_from_checkpoint} cannot be read ({error}). Delete it to start again."
+                ) from error
+            raise
         finally:
             self.progress.bar.close()  # also after an error, so that its message gets a line of its own
 

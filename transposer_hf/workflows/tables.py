@@ -8,11 +8,12 @@ from typing import Any, TypeAlias
 
 from datasets import ClassLabel, Dataset, DatasetDict
 
-from ..data import Columns, find_columns, hold_out, read
+from ..data import Columns, find_columns, hold_out, read, without_copies
 from ..tasks import TASKS, Classification, QuestionAnswering, Task, TokenClassification, guess_task
 from ..tasks.cells import as_number, check_numbers, is_blank
 from ..tasks.token_classification import as_words
-from .runs import SEED, public_name
+from .models import public_name
+from .runs import SEED
 
 Data: TypeAlias = str | Path | DatasetDict | Dataset
 
@@ -20,7 +21,7 @@ Data: TypeAlias = str | Path | DatasetDict | Dataset
 @dataclass
 class Prepared:
     task: Task
-    splits: DatasetDict  # train, validation and test, with the columns text, label and perhaps pair
+    splits: DatasetDict  # train, validation and test, with the columns text, label, origin and perhaps pair
     columns: Columns  # what the user calls those columns
     skipped: dict[str, int]  # how many rows were left out, by reason
 
@@ -129,14 +130,19 @@ def prepare(
 
     splits, skipped = DatasetDict(), {"without a text": 0, "without a label": 0}
     for split, table in tables.items():
-        if filled[split]:  # a split that is all unlabelled is no fault to report
-            splits[split] = labelled_rows(table, columns[split], cells[split], chosen, skipped, split)
+        # A split that is all unlabelled is no fault to report.
+        if filled[split] and len(rows := labelled_rows(table, columns[split], cells[split], chosen, skipped, split)):
+            splits[split] = rows
     classes = kind is Classification
     standard = Columns(("text",), "pair" if found.pair else None, "label")
-    splits = hold_out(splits, standard, stratify=classes, seed=seed, max_rows=max_rows)
+    distinct = without_copies(splits, standard)
+    skipped["whose text is in the test or validation rows"] = sum(map(len, splits.values())) - sum(
+        map(len, distinct.values())
+    )
+    splits = hold_out(distinct, standard, stratify=classes, seed=seed, max_rows=max_rows)
     if classes and set(splits["train"]["label"][:]).isdisjoint(splits["test"]["label"][:]):
         raise ValueError("The training and test rows have no class in common. Give both the same labels.")
-    return Prepared(chosen, splits, found, skipped)
+    return Prepared(chosen, splits, found, {reason: count for reason, count in skipped.items() if count})
 
 
 def check_pair(task: type[Task], columns: Columns) -> None:
@@ -144,7 +150,7 @@ def check_pair(task: type[Task], columns: Columns) -> None:
         raise ValueError(
             "Question answering needs two columns. Name the question with --text and the context with --pair."
         )
-    if task is TokenClassification and columns.pair is not None:
+    if issubclass(task, TokenClassification) and columns.pair is not None:
         raise ValueError("Token classification reads one text. Name it with --text, and leave out --pair.")
 
 
@@ -152,18 +158,19 @@ def labelled_rows(
     table: Dataset, columns: Columns, cells: list[Any], task: Task, skipped: dict[str, int], split: str
 ) -> Dataset:
     """The rows that have their texts and a label. The others are counted in `skipped`."""
-    inputs = read_inputs(table, columns, words=isinstance(task, TokenClassification))
+    inputs = read_inputs(table, columns, words=task.reads_words)
     rows = []
     for number, ((text, pair), cell) in enumerate(zip(inputs, cells, strict=True), start=1):
         if not text or pair == "":
             skipped["without a text"] += 1
             continue
+        origin = f"Row {number} of the {split} data"
         try:
             label = None if cell is None else task.read_label(cell, text, pair)
         except ValueError as error:
-            raise ValueError(f"Row {number} of the {split} data cannot be read: {error}.") from error
+            raise ValueError(f"{origin} cannot be read: {error}.") from error
         if label is None:
             skipped["without a label"] += 1
         else:
-            rows.append({"text": text, "label": label} | ({"pair": pair} if columns.pair else {}))
+            rows.append({"text": text, "label": label, "origin": origin} | ({"pair": pair} if columns.pair else {}))
     return Dataset.from_list(rows)

@@ -49,7 +49,8 @@ def passes(model: nn.Module, batches: Sequence[Batch], backward: bool = False) -
     batches = [{name: tensor.to(device) for name, tensor in batch.items()} for batch in batches]
 
     def job() -> None:
-        model.train(backward)
+        if model.training != backward:  # setting it visits every module, which a short text would notice
+            model.train(backward)
         with torch.set_grad_enabled(backward):
             for batch in batches:
                 output = model(**batch)[0]

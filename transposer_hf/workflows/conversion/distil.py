@@ -1,24 +1,18 @@
 """Training the student: first each layer alone on the teacher's states, then the whole model on its own."""
 
-import json
 from dataclasses import dataclass, field
 from operator import itemgetter
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
-from transformers import PreTrainedModel, TrainingArguments
+from transformers import PreTrainedModel
 
 from ...model.layout_transposer import Layout
 from ...model.mixers_transposer import Transposition
 from ...model.modeling_transposer import Encoded, TransposerModel
-from ..budget import BudgetTrainer
-from ..runs import COMPLETE, Run, write_json
-from .lessons import Lessons
 
 POOLED_HEADS = (None, "SequenceClassification", "MultipleChoice")
 
@@ -114,32 +108,6 @@ class Distiller(nn.Module):
     def results(self, states: Tensor, layout: Layout) -> list[Tensor]:
         """What users take from the last states: the pooled vector, the logits, or both."""
         if self.head in POOLED_HEADS:
-            pooled = self.teacher.base_model.pool(Encoded(states, layout, None))
+            pooled = self.teacher.base_model.pool(Encoded(states, layout))
             return [pooled, self.teacher.classifier(pooled)] if self.head else [pooled]
         return [] if self.head == "MaskedLM" else [self.teacher.classifier(states)]
-
-
-def train_stage(
-    run: Run, name: str, distiller: Distiller, lessons: Lessons, args: TrainingArguments, seconds: float | None
-) -> dict[str, Any]:
-    """Train for `seconds`, or else `args.max_steps`, unless the run has done this stage. Returns what it took."""
-    folder: Path = run.stage(name)
-    if not (folder / COMPLETE).exists():
-        rates = distiller.rates()
-        for weight in distiller.parameters():
-            weight.requires_grad_(weight in rates)
-        args.output_dir = str(folder)
-        trainer = BudgetTrainer(distiller, args, itemgetter(0), lessons, rates=rates, seconds=seconds, title=name)
-        trainer.train()
-        trainer.accelerator.unwrap_model(distiller, keep_fp32_wrapper=False)
-        tokens = int(trainer.accelerator.reduce(distiller.tokens, "sum"))
-        losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry][-5:]
-        if not all(weight.isfinite().all() for weight in rates):
-            raise ValueError("Training diverged. Choose a lower --learning-rate, and pass --overwrite.")
-        if run.is_main:
-            save_file(distiller.student.state_dict(), folder / "student.safetensors")
-            taken = {"seconds": trainer.seconds, "steps": trainer.state.global_step, "tokens": tokens}
-            write_json(folder / COMPLETE, taken | {"loss": float(np.mean(losses)) if losses else None})
-    run.processes.wait_for_everyone()
-    distiller.student.load_state_dict(load_file(folder / "student.safetensors"))
-    return json.loads((folder / COMPLETE).read_text())

@@ -14,7 +14,8 @@ from transformers.utils import cached_file
 
 from ...model.configuration_transposer import HEADS
 from ...tasks.embedding import POOLINGS, pooling_mode, read_json
-from ..runs import load_config, load_model, load_tokenizer, resolve_model, write_json
+from ..models import load_config, load_tokenizer, load_weights, resolve_model
+from ..runs import write_json
 from .weights import FAMILIES, as_transposer
 
 # Older tokenizers keep their last call's truncation and padding under these names.
@@ -54,7 +55,7 @@ class Teacher:
             head, pooling = None, POOLINGS.get(mode, "mean")
 
         auto_class = getattr(transformers, f"AutoModelFor{head}" if head else "AutoModel")
-        bert, loading = load_model(auto_class, model, output_loading_info=True)
+        bert, loading = load_weights(auto_class, model)
         missing = sorted(loading["missing_keys"])
         if head is None and (mode is not None or any("pooler" in name for name in missing)):
             bert.pooler, missing = None, [name for name in missing if "pooler" not in name]
@@ -90,7 +91,7 @@ class Teacher:
         """Save the tokenizer and any sentence-transformers modules, with no length limit but the student's own."""
         limited = student.config.positions == "learned"
         self.tokenizer.model_max_length = student.config.num_positions if limited else VERY_LARGE_INTEGER
-        self.tokenizer.backend_tokenizer.no_truncation()
+        self.tokenizer.backend_tokenizer.no_truncation()  # the last call's would be saved
         self.tokenizer.backend_tokenizer.no_padding()
         for name in SAVED_CALL:
             self.tokenizer.init_kwargs.pop(name, None)

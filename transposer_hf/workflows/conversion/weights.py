@@ -10,8 +10,7 @@ from transformers import PreTrainedModel
 
 import transposer_hf
 from transposer_hf import TransposerConfig, TransposerModel
-
-from ..runs import same_shape
+from transposer_hf.model.mixers_transposer import Transposition
 
 FAMILIES = {"bert": "BERT and MiniLM", "distilbert": "DistilBERT", "roberta": "RoBERTa", "xlm-roberta": "XLM-RoBERTa"}
 
@@ -72,8 +71,12 @@ def as_transposer(bert: PreTrainedModel, head: str | None, pooling: str | None) 
 
     distilled = source.model_type == "distilbert"
     pooler = ("relu" if distilled else "tanh") if f"{prefix}pooler.0.weight" in weights else None
-    config = same_shape(
-        source,
+    config = TransposerConfig(
+        hidden_size=source.hidden_size,
+        num_hidden_layers=source.num_hidden_layers,
+        intermediate_size=source.hidden_dim if distilled else source.intermediate_size,
+        num_heads=source.num_attention_heads,
+        num_slots=source.hidden_size // source.num_attention_heads,  # a slot for each feature of a key
         **{field: getattr(source, field) for field in KEPT_FIELDS if hasattr(source, field)},
         mixers="attention",
         hidden_act=source.activation if distilled else source.hidden_act,
@@ -118,6 +121,7 @@ def first_student(twin: PreTrainedModel, layers: int, keep_attention: Collection
                 "mixer.write.weight": weights["mixer.key.weight"] / 2,
                 "mixer.read.weight": weights["mixer.query.weight"] / 2,
                 "mixer.read.bias": weights["mixer.query.bias"] / 2,
+                "mixer.kernel": 0.15 * 0.5 ** cast(Transposition, layer.mixer).distances,  # a mean of neighbours
                 "mixer.gates.weight": torch.zeros_like(layer.get_parameter("mixer.gates.weight")),
             }
         layer.load_state_dict(weights, strict=False)

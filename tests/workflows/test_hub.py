@@ -1,0 +1,75 @@
+"""The real clients against a stand-in for the Hub. They read its address on import, so they run in subprocesses."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from .hub_server import TOKEN, Hub, Repository
+
+PUSH = """
+import glob, json, os, sys
+import transposer_hf
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trainer, TrainingArguments, pipeline
+from transposer_hf.cli import main
+
+command = [*"finetune me/moods --out tuned --epochs 1 --push-to-hub command --model".split(), sys.argv[1]]
+token, os.environ["HF_TOKEN"] = os.environ["HF_TOKEN"], "hf_expired"
+assert main(command) == 1 and not glob.glob("tuned/.unfinished/*/model")
+os.environ["HF_TOKEN"] = token
+assert main(command) == 0
+
+model, tokenizer = AutoModelForSequenceClassification.from_pretrained("tuned"), AutoTokenizer.from_pretrained("tuned")
+model.push_to_hub("model")
+tokenizer.push_to_hub("model")
+Trainer(model, TrainingArguments("trainer", hub_model_id="me/trainer"), processing_class=tokenizer).push_to_hub()
+open("tuned/private.csv", "w").close()
+assert main(["push", "tuned", "folder", "--public"]) == 0
+assert main("pretrain me/moods --out fresh --tokens 500 --length 16 --config tuned".split()) == 0
+print(json.dumps(pipeline("text-classification", "tuned")("good w1 ada")))
+"""
+PULL = """
+import json, sys
+sys.modules["transposer_hf"] = None
+from transformers import AutoModel, pipeline
+
+for name in ("me/command", "me/model", "me/trainer", "me/folder"):
+    assert type(AutoModel.from_pretrained(name, trust_remote_code=True)).__module__.startswith("transformers_modules")
+    print(json.dumps(pipeline("text-classification", name, trust_remote_code=True)("good w1 ada")))
+"""
+
+
+@pytest.fixture
+def hub():
+    with Hub() as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_hub_data_set_trains_a_model_that_is_pushed_four_ways_and_opens_without_the_package(
+    tmp_path, hub, make_table, transposer_folder
+):
+    def run(script, *arguments):
+        kept = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+        own = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home"), "HF_TOKEN": TOKEN, "NO_PROXY": "127.0.0.1"}
+        alone = {"HF_HUB_DISABLE_XET": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
+        command = [sys.executable, "-c", script, *arguments]
+        done = subprocess.run(
+            command, cwd=tmp_path, env=kept | own | alone, capture_output=True, text=True, timeout=240
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.splitlines()
+
+    hub.repositories["me/moods"] = Repository(
+        True, {"train.csv": make_table().to_pandas().to_csv(index=False).encode()}
+    )
+    (expected,) = json.loads(run(PUSH, transposer_folder)[-1])
+    assert [json.loads(line) for line in run(PULL)] == [[pytest.approx(expected)]] * 4
+    pushed = hub.repositories["me/command"]
+    assert pushed.private and not hub.repositories["me/folder"].private
+    assert hub.repositories["me/folder"].files.keys() == pushed.files.keys()
+    assert b"model='me/command'" in pushed.files["README.md"]

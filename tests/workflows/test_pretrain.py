@@ -1,0 +1,112 @@
+import random
+import re
+
+import numpy as np
+import pytest
+import torch
+from datasets import Dataset
+from safetensors.torch import load_file
+from transformers import AutoModelForMaskedLM, AutoTokenizer
+
+from transposer_hf import TransposerConfig, finetune, pretrain
+from transposer_hf.workflows import runs
+from transposer_hf.workflows.pretraining.masked import MaskedObjective
+from transposer_hf.workflows.pretraining.packing import MaskedBatches, pack
+from transposer_hf.workflows.pretraining.sizes import BASELINES, SIZES, baseline_of, count_parameters, for_tokenizer
+
+TINY = TransposerConfig(
+    vocab_size=80, hidden_size=32, num_hidden_layers=1, intermediate_size=64, num_heads=2, num_slots=8
+)
+QUICK = {"config": TINY, "length": 16, "batch_size": 16, "learning_rate": 1e-2}
+
+
+@pytest.fixture(scope="module")
+def phrases():
+    """Each word is decided by its neighbours."""
+    generator = random.Random(0)
+    known = ["red fox runs", "blue whale dives", "green frog jumps", "grey wolf howls"]
+    return Dataset.from_dict({"text": [" ".join(generator.choices(known, k=12)) for _ in range(200)]})
+
+
+def test_it_learns_beside_a_baseline_and_its_result_can_be_used(tmp_path, phrases, make_table):
+    results = pretrain(phrases, tmp_path / "model", tokens=30_000, baseline="bert", **QUICK)
+    ours, theirs = results["models"].values()
+    assert ours["tokens"] == theirs["tokens"] == 118 * 16 * 16
+    assert len(ours["curve"]) == 10
+    assert ours["curve"][-1]["validation_loss"] < 0.5  # without context it is about 2.2
+
+    printed = []
+    (usage,) = re.findall(r"```python\n(.*?)```", (tmp_path / "model" / "README.md").read_text(), re.DOTALL)
+    usage = usage.replace("'model'", repr(str(tmp_path / "model"))).replace("Your [MASK] text.", "blue [MASK] dives")
+    exec(usage, {"print": printed.append})
+    assert printed[0][0]["token_str"] == "whale"
+    assert finetune(make_table(rows=20), tmp_path / "tuned", model=tmp_path / "model", epochs=1)["recipe"]["pretrained"]
+
+
+@pytest.mark.parametrize("name", ["transposer", *BASELINES])
+def test_the_loss_is_the_librarys_and_baselines_are_as_large(word_tokenizer, name):
+    def config(ours):
+        ours = for_tokenizer(ours, word_tokenizer)
+        return ours if name == "transposer" else baseline_of(ours, name, word_tokenizer, 128)
+
+    for size in SIZES.values():
+        expected = count_parameters(for_tokenizer(size.config(), word_tokenizer))
+        assert count_parameters(config(size.config())) == pytest.approx(expected, rel=0.01)
+    model = AutoModelForMaskedLM.from_config(config(TINY)).eval()
+    batch = MaskedBatches(np.arange(120).reshape(4, 30) % 17 + 5, word_tokenizer, 4, 0)[0]
+    torch.testing.assert_close(MaskedObjective(model)(**batch)["loss"], model(**batch).loss)
+
+
+def test_packing_and_masking(tmp_path, word_tokenizer):
+    pack(["good bad", "ada"] * 3000, word_tokenizer, tmp_path / "ids", most=14_000)
+    ids = np.fromfile(tmp_path / "ids", np.uint32)
+    assert word_tokenizer.decode(ids[:6]) == "good bad [SEP] ada [SEP] good"
+    batch = MaskedBatches(ids.reshape(-1, 14), word_tokenizer, 1000, 0)[0]
+    inputs, labels = batch.values()
+    masked = labels != -100
+    assert torch.where(masked, labels, inputs)[:, 1:-1].flatten().sort().values.tolist() == sorted(ids)  # one epoch
+    assert (inputs[:, [0, -1]] == torch.tensor([2, 3])).all() and (labels[masked] > 4).all()
+    assert masked.sum() / (ids > 4).sum() == pytest.approx(0.25, abs=0.02)
+    assert (inputs[masked] == 4).float().mean() == pytest.approx(0.8, abs=0.03)
+
+
+def test_an_interrupted_run_ends_with_the_same_weights_and_curve(tmp_path, monkeypatch, phrases, transposer_folder):
+    options = QUICK | {"tokens": 5120, "tokenizer": transposer_folder}
+    data = phrases.map(lambda row: {"text": row["text"].replace("fox", "good").replace("frog", "w1")})
+    whole, forward = pretrain(data, tmp_path / "whole", **options), MaskedObjective.forward
+
+    def stopping(self, input_ids, labels):
+        if self.tokens > 2000:
+            raise KeyboardInterrupt
+        return forward(self, input_ids, labels)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(runs, "SAVE_SECONDS", 0)
+        patch.setattr(MaskedObjective, "forward", stopping)
+        pretrain(data, tmp_path / "stopped", **options)
+    resumed = pretrain(data, tmp_path / "stopped", **options)
+    curves = ([point["validation_loss"] for point in run["models"]["model"]["curve"]] for run in (whole, resumed))
+    assert next(curves) == next(curves)
+    torch.testing.assert_close(*(load_file(tmp_path / name / "model.safetensors") for name in ("whole", "stopped")))
+    assert (
+        AutoTokenizer.from_pretrained(tmp_path / "stopped").vocab
+        == AutoTokenizer.from_pretrained(transposer_folder).vocab
+    )
+
+
+def test_a_budget_of_minutes(tmp_path, phrases):
+    model = pretrain(phrases, tmp_path, minutes=0.01, **QUICK)["models"]["model"]
+    assert model["curve"][-1]["spent"] == 1 and model["seconds"] >= 0.6
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"minutes": 1, "tokens": 9}, "one budget"),
+        ({"baseline": "gpt2"}, "bert, modernbert"),
+        ({"length": 512}, "at least 10,240"),
+    ],
+)
+def test_what_cannot_work_is_refused(tmp_path, phrases, options, message):
+    with pytest.raises(ValueError, match=message):
+        pretrain(phrases, tmp_path, **QUICK | options)

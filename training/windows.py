@@ -1,0 +1,53 @@
+"""The baseline for a Transposer's sequence head: a BERT under the same head, run on windows if a text is long."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers import AutoModel
+from transformers.loss.loss_utils import ForSequenceClassificationLoss
+
+from transposer_hf.tasks import Task
+from transposer_hf.workflows.models import load_model
+
+WINDOW = 512  # tokens, with the two special ones
+
+
+class PooledBert(nn.Module):
+    """Pools the states of all tokens of all windows, by "mean" or "max". Texts are padded on the right."""
+
+    def __init__(self, model: str, task: Task, pooling: str) -> None:
+        super().__init__()
+        self.bert = load_model(AutoModel, model, add_pooling_layer=False, **task.head_options())
+        config, self.pooling = self.bert.config, pooling
+        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+        self.classifier = nn.Linear(config.hidden_size, config.num_labels)
+        nn.init.normal_(self.classifier.weight, std=config.initializer_range)
+        nn.init.zeros_(self.classifier.bias)
+
+    def forward(
+        self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor, labels: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        inputs, counts = [input_ids, attention_mask, token_type_ids], [1] * len(input_ids)
+        if input_ids.shape[1] > WINDOW:
+            texts = [windows(*text) for text in zip(*inputs, strict=True)]
+            inputs, counts = [torch.cat(part) for part in zip(*texts, strict=True)], [len(text[0]) for text in texts]
+        states, real = self.bert(*inputs)[0].float(), inputs[1].bool()[..., None]  # [windows, L, D], [windows, L, 1]
+        lengths = torch.tensor(counts, device=states.device)
+        if self.pooling == "max":
+            pooled = torch.segment_reduce(states.masked_fill(~real, -torch.inf).amax(1), "max", lengths=lengths)
+        else:
+            sums = torch.segment_reduce(torch.cat([states * real, real], 2).sum(1), "sum", lengths=lengths)
+            pooled = sums[:, :-1] / sums[:, -1:]
+        output = {"logits": self.classifier(self.dropout(pooled))}
+        if labels is not None:
+            output["loss"] = ForSequenceClassificationLoss(labels, output["logits"].float(), self.bert.config)
+        return output
+
+
+def windows(ids: Tensor, mask: Tensor, types: Tensor) -> list[Tensor]:
+    """One text's ids, mask and types [L] -> [windows, WINDOW]. Each window gets the text's first and last token."""
+    last = int(mask.sum()) - 1
+    parts = torch.arange(1, last).split(WINDOW - 2)
+    places = [torch.cat([torch.tensor([0]), part, torch.tensor([last])]) for part in parts]
+    index = torch.stack([F.pad(row, (0, WINDOW - len(row)), value=-1) for row in places]).to(ids.device)
+    return [row[index] * (index >= 0) for row in (ids, mask, types)]

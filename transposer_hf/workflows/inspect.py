@@ -1,0 +1,120 @@
+"""What a Transposer does with one text: its states layer by layer, its slots, and the words behind a decision."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import AutoModel, BatchEncoding, PreTrainedModel
+
+from ..model.layout_transposer import Layout
+from ..model.mixers_transposer import Transposition
+from ..reports.inspection import FORMATS, Decision, Inspection, Layer, Slot, Word
+from ..tasks import Task, encode, task_of
+from .batches import CPU_TOKENS
+from .models import load_config, load_model, load_tokenizer, public_name
+
+MOST_TOKENS = 16_384
+STEPS = 12  # of the integrated gradients
+TOP_WORDS = 5  # of a slot
+
+
+def words_of(text: str, inputs: BatchEncoding) -> list[Word]:
+    """The tokens, joined into the tokenizer's words. A special token is a word with no characters."""
+    words: list[Word] = []
+    numbers = inputs.word_ids()
+    for place, (token, number) in enumerate(zip(inputs.tokens(), numbers, strict=True)):
+        if number is None:
+            words.append(Word(token, slice(place, place + 1), None))
+        elif place == 0 or number != numbers[place - 1]:
+            span = slice(*inputs.word_to_chars(number))
+            words.append(Word(text[span].strip(), slice(*inputs.word_to_tokens(number)), span))
+    return words
+
+
+def slots_of(weights: Tensor, words: list[Word]) -> list[Slot]:
+    """From a layer's weights [2, H, L, K]. All occurrences of a word count as one."""
+    names = {name: number for number, name in enumerate(dict.fromkeys(word.text.lower() for word in words))}
+    index = torch.tensor([names[w.text.lower()] for w in words for _ in range(w.tokens.start, w.tokens.stop)])
+    gather, read = weights.new_zeros(*weights.shape[:2], len(names), weights.shape[3]).index_add_(2, index, weights)
+    gather, read = gather / gather.sum(1, keepdim=True), read / index.bincount()[:, None]  # [H, words, K] each
+    spelling, shares = list(names), weights[1].mean(1)
+
+    def top(values: Tensor) -> list[tuple[str, float]]:
+        best = values.topk(min(TOP_WORDS, len(values)))
+        return [(spelling[word], value) for value, word in zip(best[0].tolist(), best[1].tolist(), strict=True)]
+
+    return [
+        Slot(head, slot, float(shares[head, slot]), top(gather[head, :, slot]), top(read[head, :, slot]))
+        for head, slot in np.ndindex(*shares.shape)
+    ]
+
+
+@torch.no_grad()
+def layers_of(encoder: Any, inputs: BatchEncoding, words: list[Word]) -> list[Layer]:
+    layout, layers = Layout(inputs["input_ids"], None, encoder.config), []
+    states = encoder(**inputs, output_hidden_states=True).hidden_states
+    for name, layer, (x,) in zip(encoder.config.layer_mixers, encoder.layers, states, strict=False):
+        slots = slots_of(layer.mixer.weights(x, layout)[0], words) if isinstance(layer.mixer, Transposition) else []
+        layers.append(Layer(name, x.numpy(), layer.mixer(x, layout).numpy(), slots))
+    return layers
+
+
+def evidence(logits: Tensor, task: Task, chosen: int) -> Tensor:
+    """The log odds of the chosen output, or a regressor's value: [B, outputs] -> [B]"""
+    if task.problem_type != "single_label_classification":
+        return logits[:, chosen]
+    return logits[:, chosen] - logits.index_fill(1, torch.tensor(chosen), -torch.inf).logsumexp(1)
+
+
+def influences(
+    model: PreTrainedModel, task: Task, inputs: BatchEncoding, words: list[Word], chosen: int
+) -> list[float]:
+    """What each word adds to the `evidence`, by integrated gradients (Sundararajan et al. 2017) from padding."""
+    table, (ids,) = model.get_input_embeddings(), inputs["input_ids"]
+    is_special = torch.tensor([number is None for number in inputs.word_ids()])
+    blank = table(ids.where(is_special, model.config.pad_token_id or 0))
+    change, total = table(ids) - blank, torch.zeros(len(ids))
+    for shares in ((torch.arange(STEPS) + 0.5) / STEPS).split(max(CPU_TOKENS // len(ids), 1)):
+        path = (blank + shares[:, None, None] * change).requires_grad_()
+        (gradients,) = torch.autograd.grad(evidence(model(inputs_embeds=path).logits, task, chosen).sum(), path)
+        total += (gradients * change).sum((0, 2)) / STEPS
+    return [float(total[word.tokens].sum()) for word in words]
+
+
+def examine(model: str | Path, text: str) -> Inspection:
+    config, tokenizer = load_config(model), load_tokenizer(model)
+    if config.model_type != "transposer":
+        raise ValueError(f"{model} is a {config.model_type}, and only a Transposer can be inspected. Convert it first.")
+    inputs = tokenizer(text[: 100 * MOST_TOKENS], return_tensors="pt", verbose=False)
+    if len(inputs.tokens()) > MOST_TOKENS or len(text) > 100 * MOST_TOKENS:
+        raise ValueError(f"The text has more than {MOST_TOKENS:,} tokens, the limit for inspection. Give a part of it.")
+    words = words_of(text, inputs)
+    if not any(word.characters for word in words):
+        raise ValueError("The text has no words. Give one in quotes.")
+
+    task, decision = task_of(config), None
+    task = task if task and task.problem_type else None  # a decision about the whole text
+    network = load_model(task.auto_class if task else AutoModel, model).requires_grad_(False)
+    if task:
+        (logits,) = network(**inputs).logits
+        outputs, chosen = task.decode(next(encode(tokenizer, [text])), logits.numpy()), int(logits.argmax())
+        result = dict(zip(task.outputs, outputs, strict=True))
+        decision = Decision(result, task.labels[chosen], influences(network, task, inputs, words, chosen))
+    layers = layers_of(network.base_model, inputs, words)
+    return Inspection(public_name(model), text, inputs.tokens(), words, layers, decision)
+
+
+def inspect(model: str | Path, text: str, out: str | Path, *, overwrite: bool = False) -> Inspection:
+    """Draw what `model` does with `text`, as a self-contained `.html` page or a `.png`, and return its data."""
+    out = Path(out).expanduser()
+    if out.suffix.lower() not in FORMATS:
+        raise ValueError(f"{out} has no known format. End its name in {' or '.join(FORMATS)}.")
+    if out.exists() and not overwrite:
+        raise FileExistsError(f"{out} exists. Choose another --out, or pass --overwrite.")
+    inspection = examine(model, text)
+    content = FORMATS[out.suffix.lower()](inspection)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_bytes(content)
+    return inspection
