@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test
+.PHONY: demo test upstream
 
 demo: .venv/.demo
 	$(BIN)/python -m training.demo_reviews runs/demo/reviews.csv
@@ -13,7 +13,14 @@ test: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile
+
+# transformers' own tests for models, which only its source distribution has.
+upstream: .venv/.dev
+	$(INSTALL) parameterized
+	$(BIN)/pip download --quiet --constraint constraints.txt --no-deps --no-binary transformers --dest build transformers
+	for archive in build/transformers-*.tar.gz; do tar -xzf $$archive -C build; done
+	$(BIN)/pytest -q -rs tests/upstream
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -21,7 +21,8 @@ from .sources import SOURCES
 STUDENTS_NOTE = """Each row is one run of `python -m training.students`, with seed 0, on two CPU cores.
 Its card has the command, the hardware and the text that it learned from. Speed is the student's over the teacher's, on
 held-back text: sentences in shuffled batches of 32, the same sorted by length (which leaves no padding to save), and
-texts of 512 tokens. It [depends on the processor](../docs/performance.md). The SST-2 and NER students learned from the
+texts of 512 tokens. On AMD, [much of it comes from a faster kernel](../docs/performance.md), not the architecture.
+The SST-2 and NER students learned from the
 text of their tasks' train splits, without labels. With one seed and about a thousand test rows (100 queries for
 reranking), a point either way is noise."""
 MINI_USE = code_block(
@@ -76,9 +77,8 @@ def write_mini(results: Results) -> None:
     measured.pop("Three layers", None)
     sections = {"Use": MINI_USE, "Training": training_section(results), **measured, "Limits": MINI_LIMITS}
     scores = [
-        EvalResult("sentence-similarity", SOURCES["stsb"].hub_id, "STS-B test", "spearman", round(found["stsb"], 4))
-        for found in [comparisons.recorded("embeddings").get("mini", {}).get("scores")]
-        if found
+        EvalResult("sentence-similarity", SOURCES["stsb"].hub_id, "STS-B test", "spearman", round(score, 4))
+        for score in comparisons.embedding_score("stsb", "mini")
     ]
     write_conversion_card(CARDS / "mini", "mini", results, sections, scores or None, language="en")
     shutil.copyfile(CARDS / "mini" / "README.md", CHECKPOINTS["mini"] / "README.md")

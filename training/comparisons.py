@@ -64,30 +64,43 @@ def task_title(task: str) -> str:
     return f"{title}, {TITLES.get(metric, metric)}"
 
 
+def embedding_score(measure: str, model: str) -> list[float]:
+    found = recorded("embeddings").get(f"{measure}.{model}")
+    return [found["score"]] if found else []
+
+
 def embeddings() -> str:
     found = recorded("embeddings")
     rows = [["measure", "teacher", "mini", "share"]]
     for name, title in EMBEDDINGS.items():
-        ours, theirs = ([found[model]["scores"][name]] for model in ("mini", "teacher"))
-        rows.append([title, points(theirs), points(ours), share(ours, theirs)])
+        ours, theirs = (embedding_score(name, model) for model in ("mini", "teacher"))
+        if ours and theirs:
+            rows.append([title, points(theirs), points(ours), share(ours, theirs)])
     note = f"By cosine, on test splits; STS12 lacks its MSRvid part. From {origin(found.values())}."
     return f"{markdown_table(rows)}\n\n{note}"
 
 
 def downstream() -> str:
-    rows = [["task", "training rows", "epochs", "seeds", "TF-IDF", "teacher", "mini", "share"]]
+    rows = [["task", "training rows", "epochs", "seeds", "TF-IDF", "teacher, mean", "teacher", "mini", "share"]]
     for task in BENCHMARKS:
         ours, theirs = scores(task, "mini"), scores(task, "teacher")
         if ours and theirs:
             first = by_seed("downstream")[f"{task}.mini"][0]
             setting = [f"{first['rows']['train']:,}", f"{first['epochs']:g}", str(min(len(ours), len(theirs)))]
             rows.append(
-                [task_title(task), *setting, *map(points, (scores(task, "tfidf"), theirs, ours)), share(ours, theirs)]
+                [
+                    task_title(task),
+                    *setting,
+                    *map(points, (scores(task, "tfidf"), scores(task, "teacher-mean"), theirs, ours)),
+                    share(ours, theirs),
+                ]
             )
+    rows = [list(row) for row in zip(*(column for column in zip(*rows, strict=True) if any(column[1:])), strict=True)]
     windows = [f"{BENCHMARKS[task].title} {points(s)}" for task in LONG if (s := scores(task, "teacher-windows"))]
     return (
-        f"{markdown_table(rows)}\n\nBoth models get the same rows, head and recipe, the default of `finetune`, with no "
-        "tuning. Most training sets are partial, so these scores cannot be compared with published ones. With one "
+        f"{markdown_table(rows)}\n\nBoth models get the same rows, head and recipe, the default of `finetune`. Its max "
+        "pooling was chosen with a student, so a column gives the teacher its own, the mean. Most training sets are "
+        "partial, so these scores cannot be compared with published ones. With one "
         "seed, a point either way is noise. The teacher's texts are cut at 512 tokens. "
         + (f"Run on windows of that size instead, it scores: {', '.join(windows)}. " if windows else "")
         + f"From {origin(recorded('downstream').values())}."
@@ -112,11 +125,11 @@ def long_text() -> str:
 
 
 def shallow() -> str:
-    found, timing = recorded("embeddings"), json.loads((CARDS.parent / "benchmarks" / "shallow.json").read_text())
+    timing = json.loads((CARDS.parent / "benchmarks" / "shallow.json").read_text())
     tasks = [task for task in SHALLOW if any(scores(task, model) for model in SHALLOW_MODELS)]
     rows = [["model", "speed", "over the control", "STS-B test", "share", *map(task_title, tasks)]]
     for model, title in {"teacher": "teacher", "mini": "mini", **SHALLOW_MODELS}.items():
-        ours, theirs = ([found[name]["scores"]["stsb"]] if name in found else [] for name in (model, "teacher"))
+        ours, theirs = (embedding_score("stsb", name) for name in (model, "teacher"))
         speeds = [f"{timing[kind][model]:.2f}x" for kind in ("speedup", "over_control")]
         rows.append([title, *speeds, points(ours), share(ours, theirs), *(points(scores(t, model)) for t in tasks)])
     return (
@@ -126,12 +139,25 @@ def shallow() -> str:
     )
 
 
+def defaults() -> str:
+    rows = [["data", "training rows", "epochs", "TF-IDF accuracy", "mini", "TF-IDF macro F1", "mini"]]
+    for result in recorded("defaults").values():
+        found = (result["scores"][model][metric] for metric in ("accuracy", "macro_f1") for model in ("tfidf", "mini"))
+        rows.append(
+            [result["title"], f"{result['rows']['train']:,}", f"{result['epochs']:g}", *(points([x]) for x in found)]
+        )
+    return (
+        f"{markdown_table(rows)}\n\nOne seed each, with no option given. From {origin(recorded('defaults').values())}."
+    )
+
+
 def sections() -> dict[str, str]:
     """A section for each comparison that has been run."""
     tables = {
         "Embeddings, without fine-tuning": (embeddings, recorded("embeddings")),
         "Fine-tuned": (downstream, recorded("downstream")),
         "One deciding sentence in a long text": (long_text, recorded("long_text")),
-        "Three layers": (shallow, "3-layers" in recorded("embeddings")),
+        "The defaults on few, uneven and many rows": (defaults, recorded("defaults")),
+        "Three layers": (shallow, embedding_score("stsb", "3-layers")),
     }
     return {title: table() for title, (table, results) in tables.items() if results}

@@ -1,7 +1,8 @@
 """Fine-tune `mini`, its teacher and the 3-layer models on public tasks, with the same rows, head and recipe.
 
-The recipe is the default of `finetune`, with the rows and epochs below. Nothing is tuned for either model. Where a data
-set has no labelled test split, its validation split is scored, and rows held out of train choose the epoch.
+The recipe is the default of `finetune`, with the rows and epochs below. Its pooling, max, was chosen on an early
+student's validation rows, so the teacher also runs with its own, the mean. Where a data set has no labelled test split,
+its validation split is scored, and rows held out of train choose the epoch.
 
 Usage: python -m training.downstream [--only PATTERN] [--workers N]. Writes model_cards/mini/downstream.json.
 """
@@ -18,7 +19,7 @@ from transposer_hf.workflows.tables import Prepared, prepare
 from .contenders import CUT_TEACHER, Contender
 from .jobs import CARDS, TEACHER, Job, parser, record, run_jobs
 from .mini import model_of
-from .sources import load
+from .sources import GENERAL_TEXT, load
 from .windows import WINDOW
 
 SEEDS = 3
@@ -64,6 +65,8 @@ def prepared(name: str, root: Path | None) -> Prepared:
         splits["test"] = (
             splits["test"].shuffle(0, keep_in_memory=True).select(range(MOST_TEST_ROWS), keep_in_memory=True)
         )
+    if len(splits) == 1 and name in GENERAL_TEXT:
+        raise ValueError(f"This copy of {name} has only a train split, whose text mini has seen. Pass --data-root.")
     return prepare(splits, max_rows=BENCHMARKS[name].rows, **BENCHMARKS[name].columns)
 
 
@@ -78,6 +81,8 @@ def floor(name: str, root: Path | None) -> dict[str, Any]:
 
 def contenders(name: str, runs: Path) -> dict[str, Contender]:
     found = {"mini": Contender("mini"), "teacher": CUT_TEACHER}
+    if BENCHMARKS[name].metric != "f1":  # the others label tokens
+        found["teacher-mean"] = Contender(TEACHER, limit=WINDOW, pooling="mean")
     if name in LONG:
         found["teacher-windows"] = Contender(TEACHER)
     if name in SHALLOW:

@@ -3,6 +3,7 @@
 Usage: python -m training.embeddings [--only PATTERN]. Writes model_cards/mini/embeddings.json.
 """
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,20 +13,28 @@ from .measures import Scorer
 from .mini import STUDENTS, model_of
 
 LIMIT = 256  # where sentence-transformers cuts the teacher's texts
+MEASURES: dict[str, tuple[Callable[[Scorer], float], int | None]] = {
+    "stsb": (Scorer.similarity, LIMIT),
+    "sts_years": (Scorer.similarity_by_year, LIMIT),
+    "scifact": (Scorer.retrieval, LIMIT),
+    "scifact_whole": (Scorer.retrieval, None),  # the teacher then reads 512 tokens, and mini all
+}
 
 
-def run(name: str, model: str, root: Path | None) -> dict[str, Any]:
-    scorer = Scorer(model, root, LIMIT)
-    scores = {"stsb": scorer.similarity(), "sts_years": scorer.similarity_by_year(), "scifact": scorer.retrieval()}
-    if "attention" not in name:  # the teacher then reads 512 tokens, and a Transposer all
-        scores["scifact_whole"] = Scorer(model, root).retrieval()
-    return {"scores": scores}
+def run(model: str, measure: str, root: Path | None) -> dict[str, Any]:
+    score, limit = MEASURES[measure]
+    return {"score": score(Scorer(model, root, limit))}
 
 
 def main() -> None:
     options = parser(__doc__).parse_args()
     models = {"teacher": TEACHER} | {name: model_of(name, options.runs) for name in STUDENTS}
-    jobs = {name: partial(run, name, model, options.data_root) for name, model in models.items()}
+    jobs = {
+        f"{measure}.{name}": partial(run, model, measure, options.data_root)
+        for measure in MEASURES
+        for name, model in models.items()
+        if name in ("teacher", "mini") or measure == "stsb"
+    }
     record(CARDS / "mini" / "embeddings.json", run_jobs(jobs, "embeddings", options))
 
 

@@ -16,7 +16,7 @@ import torch
 import transformers
 from accelerate import PartialState
 
-from transposer_hf.cli import quieten_libraries
+from transposer_cli import quieten_libraries
 from transposer_hf.workflows.runs import write_json
 
 ROOT = Path(__file__).parent.parent

@@ -23,12 +23,16 @@ from transposer_hf.workflows.tables import prepare, read_labels
 
 from .contenders import Contender
 from .jobs import CARDS, TEACHER, parser, record, run_jobs
-from .sources import load
+from .sources import MOST_ARTICLES, load
 
 INTENTS, DOCUMENTS, SEEDS = 5, 2000, 3
 SHORT, LONG, LONG_SHARE = (16, 128), (128, 4096), 0.05  # tokens, drawn evenly on a log scale
 TESTS = {256: 200, 4096: 100, 16384: 100, 65536: 25}  # tokens: documents
-ARTICLES = {"train": range(300), "validation": range(300, 400), "test": range(400, 700)}
+# After those that `mini` learned from.
+ARTICLES = {
+    split: range(MOST_ARTICLES + start, MOST_ARTICLES + start + count)
+    for split, (start, count) in {"train": (0, 300), "validation": (300, 100), "test": (400, 300)}.items()
+}
 
 Word = tuple[str, int]  # and its tokens
 

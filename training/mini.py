@@ -54,6 +54,8 @@ def run(name: str, options: argparse.Namespace) -> dict[str, Any]:
         convert(TEACHER, data, out, minutes=options.minutes, recipe=recipe, args=args, **STUDENTS[name])
     if name in CHECKPOINTS and PartialState().is_main_process:
         pack(out, CHECKPOINTS[name])
+        for stale in options.runs.glob(f"*/*.{name}*.json"):  # scores of the weights before
+            stale.unlink()
     results = json.loads((out / "results.json").read_text())
     del results["speed"]  # the jobs may share a device; the benchmarks time these students
     return results | {"data": list(GENERAL_TEXT)}

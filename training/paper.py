@@ -84,7 +84,12 @@ def run(setting: Setting, seed: int, positions: bool) -> tuple[Tensor, Tensor]:
     torch.manual_seed(seed)
     x = pretrained_words() if setting.pretrained else torch.randn(len(set(WORDS)), setting.size)[IDS]
     x = x + positions * sinusoids(torch.arange(len(x)), setting.size, 10000)
-    shape = {"hidden_size": setting.size, "num_slots": setting.slots, "num_heads": 4, "num_hidden_layers": 1}
+    shape: dict[str, Any] = {
+        "hidden_size": setting.size,
+        "num_slots": setting.slots,
+        "num_heads": 4,
+        "num_hidden_layers": 1,
+    }
     config = TransposerConfig(mixers=setting.mixer, vocab_size=1, intermediate_size=1, **shape)
     mixer, layout = TransposerModel(config).get_submodule("layers.0.mixer"), Layout(IDS[None], None, config)
     for module in mixer.modules():
@@ -145,7 +150,7 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
     rows += [(centre, view, "raw") for view in ("combined, rescaled", "ReLU alone", "raw with positions")]
     rows += [(centre, "combined with positions", "combined")]
     activations = [
-        [setting, view + ("" if base == "raw" else f", over {base}"), f"{fmean(results[setting][view]['scale']):.2f}"]
+        [setting, view + ("" if base == "raw" else f", over {base}"), ratio(setting, view, "scale", base)]
         + [ratio(setting, view, count, base) for count in counts]
         for setting, view, base in rows
     ]

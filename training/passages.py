@@ -6,6 +6,8 @@ each token's state there and its state when its passage runs alone. Only the rea
 Usage: python -m training.passages [--model MODEL]
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from transformers import AutoModel
@@ -14,10 +16,10 @@ from transposer_hf.workflows.models import load_model, load_tokenizer
 from transposer_hf.workflows.runs import write_json
 
 from .jobs import CARDS, parser, provenance
-from .sources import load
+from .sources import MOST_ARTICLES, load
 
 PASSAGE, LENGTHS = 128, (2048, 16384)
-REACHES: dict[str, dict[str, int]] = {
+REACHES: dict[str, dict[str, Any]] = {
     "as configured": {},
     "all heads global": {"num_global_heads": 12},
     "no head global": {"num_global_heads": 0},
@@ -29,7 +31,7 @@ def main() -> None:
     command = parser(__doc__, jobs=False)
     command.add_argument("--model", default="mini")
     options = command.parse_args()
-    articles = load("wikipedia", options.data_root)["train"][:400]["text"]
+    articles = load("wikipedia", options.data_root)["train"][MOST_ARTICLES : MOST_ARTICLES + 400]["text"]
     rows = load_tokenizer(options.model)(articles, truncation=True, max_length=PASSAGE + 2).input_ids
     passages = torch.tensor([row for row in rows if len(row) == PASSAGE + 2][: max(LENGTHS) // PASSAGE])
     alone = load_model(AutoModel, options.model)(passages)[0][:, 1:-1].flatten(0, 1)

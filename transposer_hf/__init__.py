@@ -17,6 +17,7 @@ from .model import (
 
 if TYPE_CHECKING:
     from .workflows.convert import convert as convert
+    from .workflows.export import export as export
     from .workflows.finetune import finetune as finetune
     from .workflows.hub import push as push
     from .workflows.inspect import inspect as inspect
@@ -47,6 +48,6 @@ def pretrained(name: str) -> str:
 
 def __getattr__(name: str) -> Any:
     """Workflows load on first use, since they need the `train` extra."""
-    if name in ("convert", "finetune", "inspect", "predict", "pretrain", "push"):
+    if name in ("convert", "export", "finetune", "inspect", "predict", "pretrain", "push"):
         return getattr(import_module(f".workflows.{'hub' if name == 'push' else name}", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

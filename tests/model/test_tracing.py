@@ -9,18 +9,27 @@ BATCHES = [((1,), "right"), ((12, 12), "right"), ((5, 40, 0), "left"), ((150, 7,
 
 
 @pytest.mark.parametrize(
-    "options", [{"pooling": "max"}, {"mixers": ["transposition", "attention"]}], ids=["pure", "hybrid"]
+    "options",
+    [{"pooling": "max"}, {"mixers": ["transposition", "attention"], "num_global_heads": 3, "pooling": "first"}],
+    ids=["pure", "hybrid"],
 )
 def test_onnx_runs_any_batch_and_length(options, tmp_path):
     model = build(**options)
     shape = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
     example = pad(texts(50, 70, 9))
     torch.onnx.export(model, kwargs=example, f=tmp_path / "model.onnx", dynamic_shapes=dict.fromkeys(example, shape))
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    for lengths, side in BATCHES:
-        batch = pad(texts(*lengths), side)
+    threads = onnxruntime.SessionOptions()
+    threads.intra_op_num_threads = 4
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx", threads)
+    one_word = [pad([torch.full((30_000,), 7)])] * 5 * ("mixers" not in options)  # all threads add to the same sums
+    for batch in [*(pad(texts(*lengths), side) for lengths, side in BATCHES), *one_word]:
         outputs = session.run(None, {name: x.numpy() for name, x in batch.items()})
-        assert_close(tuple(map(torch.from_numpy, outputs)), model(**batch).to_tuple(), atol=1e-4, rtol=0)
+        assert_close(
+            tuple(map(torch.from_numpy, outputs)),
+            model(**batch).to_tuple(),
+            atol=1e-4 if len(batch["input_ids"][0]) < 30_000 else 1e-2,
+            rtol=0,
+        )
 
 
 def test_compiles_as_one_graph():

@@ -7,6 +7,7 @@ from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
 from transposer_hf.tasks import Classification, EntitySpans, guess_task
 from transposer_hf.tasks.calibration import temperature
+from transposer_hf.tasks.token_classification import word_spans
 
 
 @pytest.mark.parametrize("true", [0.5, 3.0])
@@ -64,3 +65,15 @@ def test_spans_as_tools_write_them(cell):
 def test_spans_that_cannot_be_learned_are_refused(cell, message):
     with pytest.raises(ValueError, match=message):
         EntitySpans(["O", "B-PER", "I-PER"]).read_label(cell, "Ada King wrote.", None)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_offsets_that_counted_two_characters_for_a_line_break(ending):
+    typed, read = f"Hi{ending}{ending}Ada wrote{ending}to Tom", "Hi\n\nAda wrote\nto Tom"
+    cell = [[typed.index(name), typed.index(name) + 3, "PER"] for name in ("Ada", "Tom")]
+    spans = EntitySpans(["O", "B-PER", "I-PER"]).read_label(cell, read, None)
+    assert [read[span["start"] : span["end"]] for span in spans] == ["Ada", "Tom"]
+
+
+def test_a_script_without_spaces_is_tagged_by_character():
+    assert word_spans("张三在IBM工作.") == [(0, 1), (1, 2), (2, 3), (3, 6), (6, 7), (7, 8), (8, 9)]

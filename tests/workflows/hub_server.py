@@ -66,6 +66,9 @@ class Handler(BaseHTTPRequestHandler):
         siblings = [{"rfilename": path} for path in repository.files]
         self.reply({"id": name, "sha": repository.commit, "private": repository.private, "siblings": siblings})
 
+    def auth_check(self, *_):
+        self.reply({})
+
     def tree(self, repository, _, folder):
         paths = [path for path in repository.files if path.startswith(f"{folder}/" if folder else "")]
         self.reply(list(map(repository.entry, paths))) if paths else self.refuse(404, "No entry", "EntryNotFound")

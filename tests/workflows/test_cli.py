@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
+import transposer_cli as cli
 import transposer_hf
-from transposer_hf import cli
 from transposer_hf.tasks import TASKS
 
 
@@ -52,7 +52,7 @@ def test_a_missing_extra_gets_an_install_hint(monkeypatch, capsys):
     assert 'pip install ".[train]"' in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("function", ["finetune", "predict", "convert", "pretrain", "inspect", "push"])
+@pytest.mark.parametrize("function", ["finetune", "predict", "convert", "pretrain", "inspect", "export", "push"])
 def test_the_options_are_the_functions_arguments(capsys, function):
     function = getattr(transposer_hf, function)
     with pytest.raises(SystemExit):

@@ -17,8 +17,8 @@ from sentence_transformers.sentence_transformer import modules
 from torch.testing import assert_close
 from transformers import AutoConfig, AutoModel, AutoTokenizer, BertTokenizer
 
+from transposer_cli import main
 from transposer_hf import convert, predict
-from transposer_hf.cli import main
 from transposer_hf.data.corpus import Corpus
 from transposer_hf.model.configuration_transposer import HEADS
 from transposer_hf.workflows import budget, runs

@@ -11,7 +11,7 @@ import torch
 from datasets import Dataset
 from safetensors.torch import load_file
 
-from transposer_hf import cli
+import transposer_cli as cli
 from transposer_hf.workflows import finetune as workflow
 from transposer_hf.workflows import limits, runs
 from transposer_hf.workflows.finetune import finetune
@@ -28,7 +28,7 @@ def test_a_text_past_the_limit_is_refused_by_its_row(tmp_path, monkeypatch, make
 
     monkeypatch.setattr(limits, "MOST_TO_PREDICT", 50)
     with pytest.raises(ValueError, match="Row 3 of dataset has more than 50 tokens"):
-        predict(transposer_folder, Dataset.from_dict({"text": ["w1 " * 50, "", "w1 " * 51]}), tmp_path / "out.csv")
+        predict(transposer_folder, Dataset.from_dict({"text": ["w1 " * 48, "", "w1 " * 49]}), tmp_path / "out.csv")
     assert not list(tmp_path.iterdir())
 
 

@@ -177,7 +177,7 @@ def test_a_head_is_kept_only_if_it_means_the_same(tmp_path, transposer_folder, w
 def test_a_text_past_a_learned_table_is_refused_before_training(tmp_path, make_table, transposer_folder):
     AutoConfig.from_pretrained(transposer_folder, positions="learned", num_positions=20).save_pretrained(tmp_path)
     test = make_table(rows=4).map(lambda row: {"text": "w1 " * 30})
-    with pytest.raises(ValueError, match="A test text has 32 tokens"):
+    with pytest.raises(ValueError, match="Row 1 of the test data has more than 20 tokens"):
         finetune(make_table(), tmp_path / "out", model=transposer_folder, config=tmp_path, test=test)
 
 
@@ -203,8 +203,8 @@ def test_what_would_stop_a_push_is_found_before_training(tmp_path, monkeypatch, 
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="compares float32 runs on the CPU")
-def test_two_processes_give_the_weights_of_one(tmp_path, make_table, bert_folder):
-    config = AutoConfig.from_pretrained(bert_folder, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
+def test_two_processes_give_the_weights_of_one(tmp_path, make_table, bert_folder, transposer_folder):
+    config = AutoConfig.from_pretrained(transposer_folder, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
     config.save_pretrained(tmp_path / "config")
     make_table("token-classification").to_parquet(tmp_path / "data.parquet")
     finetune(tmp_path / "data.parquet", tmp_path / "one", model=bert_folder, config=tmp_path / "config", epochs=2)

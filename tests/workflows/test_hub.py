@@ -14,7 +14,7 @@ PUSH = """
 import glob, json, os, sys
 import transposer_hf
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trainer, TrainingArguments, pipeline
-from transposer_hf.cli import main
+from transposer_cli import main
 
 command = [*"finetune me/moods --out tuned --epochs 1 --push-to-hub command --model".split(), sys.argv[1]]
 token, os.environ["HF_TOKEN"] = os.environ["HF_TOKEN"], "hf_expired"
@@ -26,7 +26,8 @@ model, tokenizer = AutoModelForSequenceClassification.from_pretrained("tuned"), 
 model.push_to_hub("model")
 tokenizer.push_to_hub("model")
 Trainer(model, TrainingArguments("trainer", hub_model_id="me/trainer"), processing_class=tokenizer).push_to_hub()
-open("tuned/private.csv", "w").close()
+open("tuned/db_config.json", "w").close()
+os.remove("tuned/.written.json")  # as after `save_pretrained`
 assert main(["push", "tuned", "folder", "--public"]) == 0
 assert main("pretrain me/moods --out fresh --tokens 500 --length 16 --config tuned".split()) == 0
 print(json.dumps(pipeline("text-classification", "tuned")("good w1 ada")))
@@ -71,5 +72,5 @@ def test_a_hub_data_set_trains_a_model_that_is_pushed_four_ways_and_opens_withou
     assert [json.loads(line) for line in run(PULL)] == [[pytest.approx(expected)]] * 4
     pushed = hub.repositories["me/command"]
     assert pushed.private and not hub.repositories["me/folder"].private
-    assert hub.repositories["me/folder"].files.keys() == pushed.files.keys()
+    assert hub.repositories["me/folder"].files.keys() == pushed.files.keys() - {"results.json"}
     assert b"model='me/command'" in pushed.files["README.md"]

@@ -69,3 +69,12 @@ def test_what_cannot_be_inspected_is_refused(tmp_path, bert_folder, transposer_f
         with pytest.raises(ValueError, match=message):
             inspect(model, text, tmp_path / name)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_of_pairs_needs_both_texts(tmp_path, make_table, transposer_folder, quick):
+    finetune(make_table("pairs"), tmp_path, model=transposer_folder, **quick)
+    with pytest.raises(ValueError, match="--pair"):
+        examine(tmp_path, "w1")
+    found = examine(tmp_path, "w1", "w2 bad ada w3")
+    assert (found.strongest[0][0], max(found.shaded, key=lambda run: run[1])) == ("bad", ("bad", 1))
+    assert "".join(run for run, _ in found.shaded) == "w1\nw2 bad ada w3"

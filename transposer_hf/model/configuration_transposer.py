@@ -13,6 +13,12 @@ MIXERS = ("transposition", "paper", "attention")
 HEADS = ("SequenceClassification", "TokenClassification", "QuestionAnswering", "MultipleChoice", "MaskedLM")
 
 
+def head_of(config: PreTrainedConfig) -> str | None:
+    """Which of `HEADS` a saved model of any architecture has."""
+    name = "".join(config.architectures or []).replace("PreTraining", "MaskedLM")
+    return next((head for head in HEADS if name.endswith(head)), None)
+
+
 def code_files() -> list[Path]:
     """What a checkpoint needs beside it for `trust_remote_code=True`."""
     return list(Path(__file__).parent.glob("*_transposer.py"))
@@ -113,6 +119,11 @@ class TransposerConfig(PreTrainedConfig):
         )
         for field in ("is_decoder", "add_cross_attention"):  # BERT's, which would otherwise be stored and ignored
             require(field, not getattr(self, field, False), "False")
+        require(
+            "max_position_embeddings",
+            self.positions != "learned" or not hasattr(self, "max_position_embeddings"),
+            "left out: the size of the learned table is `num_positions`",
+        )
         require("hidden_act", self.hidden_act in ACT2CLS, "an activation of transformers")
         require(
             "pooler_activation", self.pooler_activation in (None, *ACT2CLS), "None or an activation of transformers"

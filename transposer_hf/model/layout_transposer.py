@@ -4,6 +4,7 @@ Shapes: B texts padded to L, N packed tokens, M chunks of C tokens, H heads, R t
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from .configuration_transposer import TransposerConfig
@@ -31,7 +32,7 @@ class Layout:
     chunked  [M, H, C, f]   runs of one text's tokens, by head: for the matrix products of slots
     spaced   [rows, T, F]   texts with zeros between them: for the convolution
 
-    While a graph is traced, no shape may depend on the mask. Padding is then packed too, behind its text, as filler.
+    While a graph is traced, no choice may depend on the lengths: every text then gets the same chunks, a window each.
     """
 
     def __init__(self, words: Tensor, mask: Tensor | None, config: TransposerConfig) -> None:
@@ -42,30 +43,27 @@ class Layout:
         self.traced = torch.compiler.is_compiling()
         self.mask = torch.ones(words.shape[:2], dtype=torch.bool, device=words.device) if mask is None else mask != 0
         self.lengths = self.mask.sum(1)  # [B]
-        self.filler: Tensor | None = None  # [N, 1] true at packed tokens that are not real, if there are any
         self.heads, window = config.num_heads, config.window_size
+        packed, spans = self.mask.clone(), self.lengths.clamp(min=1)
+        packed[:, 0] |= self.lengths == 0  # one filler stands for an empty text
+        self.index = packed.flatten().nonzero().squeeze(1)  # [N] each packed token's place in the padded batch
+        self.text, self.starts = self.index // self.width, spans.cumsum(0) - spans  # [N]; [B] first packed tokens
+        self.place = torch.arange(self.text.shape[0], device=words.device) - self.starts[self.text]  # [N] in its text
 
         if self.traced:
+            torch._check(self.index.shape[0] > 0)
             self.longest, self.has_padding, has_filler = self.width, True, True
-            flat = torch.arange(self.batch * self.width, device=words.device)
-            self.index = (flat + (flat // self.width + ~self.mask.flatten()) * self.width).argsort()
             self.size, each = torch.sym_min(self.width, window), (self.width + window - 1) // window
-            spans, counts = torch.full_like(self.lengths, self.width), torch.full_like(self.lengths, each)
+            counts = torch.full_like(self.lengths, each)
             self.chunk_text = torch.arange(self.batch * each, device=words.device) // each
         else:
             lengths = self.lengths.tolist()
             self.longest, self.has_padding, has_filler = max(lengths), min(lengths) < self.width, 0 in lengths
-            packed, spans = self.mask.clone(), self.lengths.clamp(min=1)
-            packed[:, 0] |= self.lengths == 0  # one filler stands for an empty text
-            self.index = packed.flatten().nonzero().squeeze(1)  # [N] each packed token's place in the padded batch
             self.spans = [max(length, 1) for length in lengths]  # packed tokens of each text
             self.size = chunk_size(self.spans, window)
             counts = (spans + self.size - 1) // self.size
             self.chunk_text = torch.repeat_interleave(counts)  # [M]
-        self.text, self.starts = self.index // self.width, spans.cumsum(0) - spans  # [N]; [B] first packed tokens
-        self.place = torch.arange(self.text.shape[0], device=words.device) - self.starts[self.text]  # [N] in its text
-        if has_filler:
-            self.filler = (self.place >= self.lengths[self.text])[:, None]
+        self.filler = (self.lengths[self.text] == 0)[:, None] if has_filler else None  # [N, 1]
 
         # Within two windows, every token reaches its whole text, so local and global heads do the same.
         self.windowed = self.traced or self.longest > 2 * window
@@ -75,8 +73,8 @@ class Layout:
             self._cut_chunks(counts.cumsum(0) - counts, window)
         if "transposition" in config.layer_mixers:
             self._group_words(self.pack(words))
-            if self.has_padding and not self.traced:
-                self._space_texts(self.text, config.kernel_size // 2)
+            if self.has_padding:
+                self._space_texts(self.text, self.batch, config.kernel_size // 2)
 
     def _cut_chunks(self, first_chunk: Tensor, window: int) -> None:
         count, device = self.chunk_text.shape[0], self.text.device
@@ -84,39 +82,38 @@ class Layout:
         places = begin[:, None] + torch.arange(self.size, device=device)  # [M, C]
         inside = places < self.lengths[self.chunk_text, None]
         # A cell past its text copies its chunk's first token, so that not even a NaN crosses between texts.
-        source = places.where(inside, begin[:, None]) + self.starts[self.chunk_text, None]
+        source = places.where(inside, begin[:, None] * inside[:, :1]) + self.starts[self.chunk_text, None]
         head = torch.arange(self.heads, device=device)
         self._inside = inside[:, None, :, None]
         self._to_chunks = (source[:, None] * self.heads + head[:, None]).flatten()  # [M * H * C] among N * H
         chunk = first_chunk[self.text] + self.place // self.size  # [N]
         cell = (chunk[:, None] * self.heads + head) * self.size + (self.place - begin[chunk])[:, None]
         self._from_chunks = cell.flatten()  # [N * H] among M * H * C
-        if self.windowed:
+        if self.windowed and not self.traced:
             # Windows are numbered through the batch, with an empty one before and after each text.
             self.chunk_window = (begin % window == 0).cumsum(0) + self.chunk_text  # [M]
-            self.num_windows = count + self.batch + 1 if self.traced else int(self.chunk_window[-1]) + 2
+            self.num_windows = int(self.chunk_window[-1]) + 2
 
-    def _space_texts(self, text: Tensor, gap: int) -> None:
-        tokens = torch.arange(len(text), device=text.device)
+    def _space_texts(self, text: Tensor, texts: int, gap: int) -> None:
+        tokens = torch.arange(text.shape[0], device=text.device)
         self._from_spaced = tokens + gap * text  # [N] among T
-        source = tokens.new_full((int(self._from_spaced[-1]) + 1,), -1).index_copy_(0, self._from_spaced, tokens)
-        self._to_spaced, self._gaps = source.clamp(min=0), (source < 0).nonzero().squeeze(1)
+        source = tokens.new_full((text.shape[0] + gap * texts,), -1).index_copy_(0, self._from_spaced, tokens)
+        if self.traced:
+            self._to_spaced = source + 1  # among a row of zeros and the packed tokens
+        else:
+            self._to_spaced, self._gaps = source.clamp(min=0), (source < 0).nonzero().squeeze(1)
 
     def _group_words(self, words: Tensor) -> None:
         if words.ndim == 2:
             words = words.detach().float().unique(dim=0, return_inverse=True)[1]
         keys = words.long() * self.batch + self.text
-        if self.filler is not None:
-            keys = keys.masked_fill(self.filler[:, 0], -1)
         _, group, counts = keys.unique(return_inverse=True, return_counts=True)
         others = counts[group] - 1
-        if self.traced:
-            self.repeated = torch.arange(keys.shape[0], device=keys.device)
-            self.group, self.num_groups = group, keys.shape[0]
-        else:
-            self.repeated = others.nonzero().squeeze(1)  # [R] among the packed tokens
-            groups, self.group = group[self.repeated].unique(return_inverse=True)  # [R]
-            self.num_groups = len(groups)
+        # A graph is spared empty tensors: the first token always counts there, though it may have no others.
+        wanted = (others > 0) | (self.index == self.index[:1]) if self.traced else others
+        self.repeated = wanted.nonzero().squeeze(1)  # [R] among the packed tokens
+        groups, self.group = group[self.repeated].unique(return_inverse=True)  # [R]
+        self.num_groups = groups.shape[0]
         others = others[self.repeated, None]
         self.others = others.clamp(min=1)  # [R, 1] how often the word occurs elsewhere in the text
         self.has_others = others[..., None] > 0  # [R, 1, 1] false only while tracing
@@ -152,34 +149,42 @@ class Layout:
 
     def space(self, packed: Tensor) -> Tensor:
         """[N, F] -> [rows, T, F]: a row for each text, or if their lengths differ one row for all."""
-        if self.has_padding and not self.traced:
+        if self.traced:
+            return F.pad(packed, (0, 0, 1, 0)).index_select(0, self._to_spaced)[None]
+        if self.has_padding:
             return packed.index_select(0, self._to_spaced).index_fill_(0, self._gaps, 0)[None]
-        packed = packed if self.filler is None else packed.masked_fill(self.filler, 0)
         return packed.view(self.batch, self.width, -1)
 
     def unspace(self, spaced: Tensor) -> Tensor:
         """[rows, T, F] -> [N, F]"""
         flat = spaced.flatten(0, 1)
-        return flat.index_select(0, self._from_spaced) if self.has_padding and not self.traced else flat
+        return flat.index_select(0, self._from_spaced) if self.has_padding else flat
 
     def repeats(self, packed: Tensor) -> Tensor:
         """[N, ...] -> [R, ...]"""
-        return packed if self.traced else packed.index_select(0, self.repeated)
+        return packed.index_select(0, self.repeated)
 
     def total(self, sums: Tensor) -> Tensor:
         """Adds what each chunk holds into its text: [M, ...] -> [B, ...]"""
+        if self.traced:
+            return sums.unflatten(0, (self.batch, -1)).sum(1)
         return sums if self.whole else add_into(self.batch, self.chunk_text, sums)
 
     def reach(self, sums: Tensor, global_heads: int) -> Tensor:
         """For each chunk and head, the total of `sums` over the chunks within its reach: [M, H, ...] -> [M, H, ...]"""
         if self.whole:
             return sums
-        if not self.windowed:
+        if not self.windowed or global_heads == self.heads:
             return self.total(sums).index_select(0, self.chunk_text)
-        text = self.total(sums[:, :global_heads]).index_select(0, self.chunk_text)
-        windows = add_into(self.num_windows, self.chunk_window, sums[:, global_heads:])
-        nearby = (windows[:-2] + windows[1:-1] + windows[2:]).index_select(0, self.chunk_window - 1)
-        return torch.cat([text, nearby], 1)
+        if self.traced:
+            windows = F.pad(sums[:, global_heads:].unflatten(0, (self.batch, -1)), (0, 0) * 3 + (1, 1))
+            nearby = (windows[:, :-2] + windows[:, 1:-1] + windows[:, 2:]).flatten(0, 1)
+        else:
+            windows = add_into(self.num_windows, self.chunk_window, sums[:, global_heads:])
+            nearby = (windows[:-2] + windows[1:-1] + windows[2:]).index_select(0, self.chunk_window - 1)
+        if not global_heads:
+            return nearby
+        return torch.cat([self.total(sums[:, :global_heads]).index_select(0, self.chunk_text), nearby], 1)
 
     def pool(self, packed: Tensor, how: str) -> Tensor:
         """One vector for each text, and zeros for an empty one: [N, D] -> [B, D]"""

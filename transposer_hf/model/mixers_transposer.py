@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from .configuration_transposer import TransposerConfig
 from .layout_transposer import Layout
-from .operations_transposer import Linear, convolve, reuse, widen, without_autocast
+from .operations_transposer import Linear, add_into, convolve, reuse, widen, without_autocast
 from .pieces_transposer import Piece
 
 # With write logits this small, a softmax over tokens is a plain float32 sum that needs no running maximum.
@@ -77,8 +77,8 @@ class Transposition(nn.Module):
         for piece in pieces:
             part = value[piece.tokens] = self.value(x[piece.tokens])
             slots, weights, words = self.gather(x[piece.tokens], part, piece, sums and sums.words)
-            count = len(layout.chunk_text)
-            sums = sums or Sums(*(one.new_empty(count, *one.shape[1:]) for one in (slots, weights)), words)
+            shape = (len(layout.chunk_text), *slots.shape[1:3])
+            sums = sums or Sums(slots.new_empty(*shape, slots.shape[3]), weights.new_empty(*shape, 1), words)
             sums.slots[piece.chunks], sums.weights[piece.chunks] = slots, weights
         assert sums is not None
         for few in (*sums.slots.split(4, 2), sums.weights):
@@ -108,8 +108,8 @@ class Transposition(nn.Module):
         weights, value = layout.chunk(self.write_weights(x), zeros=True), widen(value)  # [M, H, C, K]
         with without_autocast(x):  # these sums overflow float16
             slots = weights.contiguous().mT @ layout.chunk(value)
-        words = value.new_zeros(layout.num_groups, value.shape[1]) if words is None else words
-        return Sums(slots, weights.sum(2)[..., None], words.index_add_(0, layout.group, layout.repeats(value)))
+        words = add_into(layout.num_groups, layout.group, layout.repeats(value), words)
+        return Sums(slots, weights.sum(2)[..., None], words)
 
     def spread(self, x: Tensor, value: Tensor, near: Tensor, layout: Layout, sums: Sums) -> Tensor:
         """Takes the sums within each chunk's reach. It may overwrite them, and `near`."""
@@ -117,7 +117,7 @@ class Transposition(nn.Module):
         gate_near, gate_far, gate_same = gates.view(-1, 3, self.heads, 1).unbind(1)  # [N, H, 1]
         y = torch.mul(near, gate_near, out=reuse(near))
         y = torch.addcmul(y, self.far(x, layout, sums), gate_far, out=reuse(y))
-        if layout.num_groups or torch.is_grad_enabled():  # distributed training wants every parameter used
+        if layout.traced or layout.num_groups or torch.is_grad_enabled():  # DDP wants every parameter used
             same = self.same(value, layout, sums)
             same = torch.mul(same, layout.repeats(gate_same) * layout.has_others, out=reuse(same))
             y = y.flatten(1).index_add_(0, layout.repeated, same.flatten(1).to(y.dtype))

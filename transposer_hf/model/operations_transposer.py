@@ -37,9 +37,12 @@ def widen(x: Tensor) -> Tensor:
     return x.float() if x.element_size() < 4 else x
 
 
-def add_into(size: int, index: Tensor, rows: Tensor) -> Tensor:
-    """`size` rows, each the sum of the `rows` whose `index` names it."""
-    return rows.new_zeros(size, *rows.shape[1:]).index_add_(0, index, rows)
+def add_into(size: int, index: Tensor, rows: Tensor, sums: Tensor | None = None) -> Tensor:
+    """`size` rows, each the sum of the `rows` whose `index` names it. They are added to `sums`, if given."""
+    sums = rows.new_zeros(size, *rows.shape[1:]) if sums is None else sums
+    if torch.compiler.is_compiling():  # `index_add` exports as ScatterND, whose threads in ONNX Runtime lose additions
+        return sums.scatter_add(0, index[:, None].expand_as(rows), rows)
+    return sums.index_add_(0, index, rows)
 
 
 def convolve(rows: Tensor, kernel: Tensor, bias: Tensor | None = None, groups: int = 1) -> Tensor:

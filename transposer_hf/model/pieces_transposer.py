@@ -32,7 +32,7 @@ class Piece(Layout):
 
         self.around = slice(max(tokens.start - halo, 0), tokens.stop + halo)  # what `space` takes
         self.has_padding, text = True, whole.text[self.around]
-        self._space_texts(text - text[0], halo)
+        self._space_texts(text - text[0], int(text[-1] - text[0]), halo)
         self._from_spaced = self._from_spaced[tokens.start - self.around.start : tokens.stop - self.around.start]
 
 

@@ -89,7 +89,7 @@ def breakdown(model: Results) -> dict[str, str]:
         ]
         header = ["least score", "share of rows kept", *(TITLES.get(name, name) for name in metrics)]
         sections["By confidence"] = (
-            "The scores are calibrated on the validation rows. Setting aside the test rows below a score leaves:\n\n"
+            "Each single decision is calibrated on the validation rows. Setting aside less certain rows leaves:\n\n"
             + markdown_table([header, *rows])
         )
     return sections
@@ -135,11 +135,8 @@ def write_finetuning_card(folder: Path, name: str, task: Task, results: Results,
         metrics=list(model["scores"]),
         eval_results=[EvalResult(task.pipeline_tag, dataset, data, *score) for score in model["scores"].items()],
     )
-    columns = results["columns"]
     settings = [
         ["setting", "value"],
-        ["text columns", ", ".join([*columns["text"], *([columns["pair"]] if columns["pair"] else [])])],
-        ["label column", columns["label"]],
         ["epochs", f"{recipe['epochs']:g}"],
         ["best epoch", f"{model['best_epoch']:g}"],
         ["rows a step", str(recipe["batch_size"])],

@@ -1,5 +1,6 @@
 """Entities in running text, labelled by their character offsets. They are learned as IOB tags of the words."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
@@ -36,6 +37,14 @@ def spans_of(cell: Any) -> list[Span]:
     return list(filter(None, spans))
 
 
+def in_place(spans: list[Span], text: str) -> list[Span]:
+    """The reader turns CRLF into one character. Offsets that counted two are moved, if they then fit the words."""
+    breaks = [match.start() + number for number, match in enumerate(re.finditer("\n", text))]  # as they were
+    moved = [span | {end: span[end] - bisect_left(breaks, span[end]) for end in ("start", "end")} for span in spans]
+    starts, ends = ({word[side] for word in word_spans(text)} for side in (0, 1))
+    return max(spans, moved, key=lambda found: sum((s["start"] in starts) + (s["end"] in ends) for s in found))
+
+
 def as_set(rows: Sequence[Sequence[Span]]) -> set[tuple[str, int, int, int]]:
     return {(span["label"], row, span["start"], span["end"]) for row, spans in enumerate(rows) for span in spans}
 
@@ -68,7 +77,7 @@ class EntitySpans(TokenClassification):
 
     def read_label(self, cell: Any, text: Any, pair: str | None) -> Any:
         kinds, spans = {class_key(label[2:]): label[2:] for label in self.labels[1:]}, []
-        for span in sorted(spans_of(cell), key=lambda span: span["start"]):
+        for span in sorted(in_place(spans_of(cell), text), key=lambda span: span["start"]):
             start, end = span["start"], span["end"]
             if not (0 <= start < end <= len(text) and (words := text[start:end].strip())):
                 raise ValueError(f"its span from {start} to {end} holds none of its {len(text)} characters")

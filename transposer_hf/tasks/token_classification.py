@@ -18,6 +18,8 @@ from .cells import as_literal, spelling
 from .examples import Example, Text
 
 IGNORED = -100
+UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, Japanese and Chinese: each character is a word
+WORD = re.compile(rf"[^\W{UNSPACED}]+|\S")
 
 
 def mark_entities(tags: Sequence[str]) -> bool:
@@ -48,7 +50,7 @@ def as_words(cell: Any) -> list[str]:
 
 def word_spans(text: Text) -> list[tuple[int, int]]:
     if isinstance(text, str):
-        return [match.span() for match in re.finditer(r"\w+|[^\w\s]", text)]
+        return [match.span() for match in WORD.finditer(text)]
     ends = accumulate(len(word) + 1 for word in text)  # `encode` joins the words with spaces
     return [(end - 1 - len(word), end - 1) for word, end in zip(text, ends, strict=True)]
 

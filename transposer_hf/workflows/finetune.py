@@ -186,10 +186,12 @@ def finetune(
         models["baseline"] = load_for_task(job, baseline, config=None if shape is None else load_config(baseline))
         names["baseline"] = public_name(baseline)
 
-    tokenizer = models["model"][1]
+    network, tokenizer = models["model"]
     for split, table in splits.items():
         texts = (table[column][:] for column in ("text", "pair") if column in table.column_names)
-        check_lengths(tokenizer, zip(*texts, strict=True), split == "train", table["origin"].__getitem__)
+        check_lengths(
+            network.config, tokenizer, zip(*texts, strict=True), split == "train", table["origin"].__getitem__
+        )
     if model == "mini" and args.should_save and (advice := vocabulary_advice(tokenizer, splits["train"]["text"][:])):
         logger.warning(advice)
 

@@ -166,17 +166,11 @@ def fit(
         head_boost: How many times the learning rate the parameters named `classifier` or `qa_outputs` get.
     """
     cut: dict[str, int] = {}
-    config: Any = getattr(model, "config", None)
 
     def tokenize(split: str) -> list[Example]:
         table: Dataset = splits[split]
         pairs = table["pair"][:] if "pair" in table.column_names else None
         examples = list(encode(tokenizer, table["text"][:], pairs, limit))
-        if getattr(config, "positions", None) == "learned" and max(map(len, examples)) > config.num_positions:
-            raise ValueError(
-                f"A {split} text has {max(map(len, examples))} tokens, and this model's position table has "
-                f"{config.num_positions}. Shorten the text, or choose a model with no learned positions."
-            )
         cut[split] = sum(example.cut for example in examples)
         return examples
 

@@ -1,16 +1,23 @@
 """Publishing a model."""
 
 import json
+import re
 from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, HfApi, get_token
 
 from ..model.configuration_transposer import code_files
+from ..tasks.embedding import module_files
 from .models import load_config, public_name, resolve_model
 from .runs import WRITTEN
 
-# What `save_pretrained` and sentence-transformers write.
-MODEL_PATTERNS = ("README.md", "*config*.json", "tokenizer.json", "modules.json", "model*.safetensors*", "[0-9]_*/*")
+SAVED = (  # what `save_pretrained` writes, besides the weights
+    *("README.md", "config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+    *("added_tokens.json", "vocab.txt", "vocab.json", "merges.txt", "sentencepiece.bpe.model", "spiece.model"),
+)
+WEIGHTS = re.compile(
+    r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|pytorch_model(-\d+-of-\d+)?\.bin(\.index\.json)?"
+)
 
 
 def open_repository(repo: str, *, public: bool = False) -> str:
@@ -21,6 +28,7 @@ def open_repository(repo: str, *, public: bool = False) -> str:
         )
     api = HfApi()
     repo = api.create_repo(repo, private=not public, exist_ok=True).repo_id
+    api.auth_check(repo, write=True)  # a repository that exists is "created" with any token that can read it
     if not public and not api.model_info(repo).private:
         raise PermissionError(f"{repo} exists and is public. Pass --public to push there, or choose another name.")
     return repo
@@ -33,7 +41,7 @@ def upload(folder: Path, repo: str) -> None:
 def push(model: str | Path, repo: str, *, public: bool = False) -> str:
     """Upload a saved model with its card, private unless `public`. Returns the repository's full id.
 
-    Of a folder that a command wrote, only the files that it wrote are uploaded.
+    Only the model's own files are uploaded, whatever else its folder holds.
     """
     source, config = Path(resolve_model(model)), load_config(model)
     if not source.is_dir():
@@ -41,7 +49,10 @@ def push(model: str | Path, repo: str, *, public: bool = False) -> str:
     if (source / WRITTEN).exists():
         names = json.loads((source / WRITTEN).read_text(encoding="utf-8"))
     else:
-        names = [path.relative_to(source).as_posix() for pattern in MODEL_PATTERNS for path in source.glob(pattern)]
+        names = [*SAVED, *module_files(str(source)), *(p.name for p in source.iterdir() if WEIGHTS.fullmatch(p.name))]
+    names = [name for name in names if (source / name).is_file()]
+    if not any(map(WEIGHTS.fullmatch, names)):
+        raise FileNotFoundError(f"{model} holds no weights. Name mini or a saved model.")
     repo = open_repository(repo, public=public)
     files: dict[str, Path | bytes] = {name: source / name for name in names}
     if config.model_type == "transposer":

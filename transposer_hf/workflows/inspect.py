@@ -20,16 +20,17 @@ STEPS = 12  # of the integrated gradients
 TOP_WORDS = 5  # of a slot
 
 
-def words_of(text: str, inputs: BatchEncoding) -> list[Word]:
-    """The tokens, joined into the tokenizer's words. A special token is a word with no characters."""
+def words_of(texts: list[str], inputs: Any) -> list[Word]:
+    """The tokens, joined into the tokenizer's words, with their characters in the texts joined by a line break."""
     words: list[Word] = []
-    numbers = inputs.word_ids()
-    for place, (token, number) in enumerate(zip(inputs.tokens(), numbers, strict=True)):
-        if number is None:
+    owners = list(zip(inputs.sequence_ids(), inputs.word_ids(), strict=True))
+    for place, (token, (part, number)) in enumerate(zip(inputs.tokens(), owners, strict=True)):
+        if part is None or number is None:
             words.append(Word(token, slice(place, place + 1), None))
-        elif place == 0 or number != numbers[place - 1]:
-            span = slice(*inputs.word_to_chars(number))
-            words.append(Word(text[span].strip(), slice(*inputs.word_to_tokens(number)), span))
+        elif place == 0 or (part, number) != owners[place - 1]:
+            start, end = inputs.word_to_chars(number, sequence_index=part)
+            tokens, shift = slice(*inputs.word_to_tokens(number, sequence_index=part)), part * (len(texts[0]) + 1)
+            words.append(Word(texts[part][start:end].strip(), tokens, slice(start + shift, end + shift)))
     return words
 
 
@@ -78,19 +79,23 @@ def influences(
     change, total = table(ids) - blank, torch.zeros(len(ids))
     for shares in ((torch.arange(STEPS) + 0.5) / STEPS).split(max(CPU_TOKENS // len(ids), 1)):
         path = (blank + shares[:, None, None] * change).requires_grad_()
-        (gradients,) = torch.autograd.grad(evidence(model(inputs_embeds=path).logits, task, chosen).sum(), path)
+        logits = model(inputs_embeds=path, token_type_ids=inputs.get("token_type_ids")).logits
+        (gradients,) = torch.autograd.grad(evidence(logits, task, chosen).sum(), path)
         total += (gradients * change).sum((0, 2)) / STEPS
     return [float(total[word.tokens].sum()) for word in words]
 
 
-def examine(model: str | Path, text: str) -> Inspection:
+def examine(model: str | Path, text: str, pair: str | None = None) -> Inspection:
     config, tokenizer = load_config(model), load_tokenizer(model)
     if config.model_type != "transposer":
         raise ValueError(f"{model} is a {config.model_type}, and only a Transposer can be inspected. Convert it first.")
-    inputs = tokenizer(text[: 100 * MOST_TOKENS], return_tensors="pt", verbose=False)
-    if len(inputs.tokens()) > MOST_TOKENS or len(text) > 100 * MOST_TOKENS:
+    if getattr(config, "columns", {}).get("pair") and not pair:
+        raise ValueError(f"{model} was trained on pairs of texts. Give the second with --pair.")
+    texts = [text, pair] if pair else [text]
+    inputs = tokenizer(*(part[: 100 * MOST_TOKENS] for part in texts), return_tensors="pt", verbose=False)
+    if len(inputs.tokens()) > MOST_TOKENS or max(map(len, texts)) > 100 * MOST_TOKENS:
         raise ValueError(f"The text has more than {MOST_TOKENS:,} tokens, the limit for inspection. Give a part of it.")
-    words = words_of(text, inputs)
+    words = words_of(texts, inputs)
     if not any(word.characters for word in words):
         raise ValueError("The text has no words. Give one in quotes.")
 
@@ -103,17 +108,19 @@ def examine(model: str | Path, text: str) -> Inspection:
         result = dict(zip(task.outputs, outputs, strict=True))
         decision = Decision(result, task.labels[chosen], influences(network, task, inputs, words, chosen))
     layers = layers_of(network.base_model, inputs, words)
-    return Inspection(public_name(model), text, inputs.tokens(), words, layers, decision)
+    return Inspection(public_name(model), "\n".join(texts), inputs.tokens(), words, layers, decision)
 
 
-def inspect(model: str | Path, text: str, out: str | Path, *, overwrite: bool = False) -> Inspection:
+def inspect(
+    model: str | Path, text: str, out: str | Path, *, pair: str | None = None, overwrite: bool = False
+) -> Inspection:
     """Draw what `model` does with `text`, as a self-contained `.html` page or a `.png`, and return its data."""
     out = Path(out).expanduser()
     if out.suffix.lower() not in FORMATS:
         raise ValueError(f"{out} has no known format. End its name in {' or '.join(FORMATS)}.")
     if out.exists() and not overwrite:
         raise FileExistsError(f"{out} exists. Choose another --out, or pass --overwrite.")
-    inspection = examine(model, text)
+    inspection = examine(model, text, pair)
     content = FORMATS[out.suffix.lower()](inspection)
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_bytes(content)

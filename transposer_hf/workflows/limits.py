@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from transformers import PreTrainedTokenizerBase
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from ..tasks.examples import Text
 
@@ -18,13 +18,20 @@ def joined(text: Text) -> str:
 
 
 def check_lengths(
-    tokenizer: PreTrainedTokenizerBase, rows: Iterable[Sequence[Text]], training: bool, name: Callable[[int], str]
+    config: PreTrainedConfig,
+    tokenizer: PreTrainedTokenizerBase,
+    rows: Iterable[Sequence[Text]],
+    training: bool,
+    name: Callable[[int], str],
 ) -> None:
     """Refuse the first row whose texts have too many tokens together. `name` gives the row of an index."""
     limit, work = (MOST_TO_TRAIN, "training") if training else (MOST_TO_PREDICT, "prediction")
+    if getattr(config, "positions", None) == "learned":
+        limit, work = config.num_positions, "this model's table of positions"
+    special = {count: tokenizer.num_special_tokens_to_add(pair=count == 2) for count in (1, 2)}
     for index, texts in enumerate(rows):
-        text, tokens = " ".join(map(joined, texts)), 0
-        if len(text.encode(errors="replace")) <= limit:  # a token has at least a byte
+        text, tokens = " ".join(map(joined, texts)), special[len(texts)]
+        if tokens + len(text.encode(errors="replace")) <= limit:  # a token has at least a byte
             continue
         for start in range(0, len(text), BLOCK):
             tokens += len(tokenizer.backend_tokenizer.encode(text[start : start + BLOCK], add_special_tokens=False))

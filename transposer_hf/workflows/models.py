@@ -13,6 +13,7 @@ from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrained
 
 from .. import CHECKPOINTS, pretrained
 
+EXPORTED = "export.json"  # marks a folder from `export`
 DAMAGE = (SafetensorError, JSONDecodeError, UnpicklingError, UnicodeDecodeError, EOFError)
 
 

@@ -1,5 +1,6 @@
 """Add a model's predictions to a table."""
 
+import json
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby
 from pathlib import Path
@@ -7,15 +8,16 @@ from typing import Any
 
 from accelerate import PartialState
 from datasets import Dataset
+from torch import nn
 from tqdm.auto import tqdm
 from transformers import AutoModel, PreTrainedConfig
 
 from ..data import Columns, check_writable, find_columns, write
-from ..tasks import Decoder, Embedding, TokenClassification, encode, task_of
+from ..tasks import Decoder, Embedding, Task, TokenClassification, encode, task_of
 from ..tasks.cells import as_literal
 from .batches import infer, length_limit
 from .limits import check_lengths
-from .models import load_config, load_model, load_tokenizer, resolve_model
+from .models import EXPORTED, load_config, load_model, load_tokenizer, resolve_model
 from .tables import Data, check_pair, data_name, open_data, read_texts, rows_to_score
 
 ROWS, CHARACTERS = 2048, 2_000_000  # the most that are read, sorted by length, and written at a time
@@ -46,6 +48,15 @@ def columns_for(
     return columns
 
 
+def load_network(model: str | Path, task: Task | None) -> nn.Module:
+    record = Path(resolve_model(model)) / EXPORTED
+    if record.exists() and (task or "last_hidden_state" in json.loads(record.read_text())["outputs"]):
+        from .onnx.graphs import Exported  # it needs the `export` extra
+
+        return Exported(resolve_model(model))
+    return load_model(task.auto_class if task else AutoModel, model).to(PartialState().device)
+
+
 def unused_name(name: str, taken: Sequence[str]) -> str:
     return unused_name(f"model_{name}", taken) if name in taken else name
 
@@ -71,22 +82,25 @@ def predict(
     table, config, tokenizer = rows_to_score(open_data(data, encoding)), load_config(model), load_tokenizer(model)
     columns = columns_for(config, table, data_name(data), text, pair)
 
-    names = [*columns.text, *filter(None, [columns.pair])]
-    texts = ([text] for batch in table.select_columns(names).iter(ROWS) for text in read_texts(batch, names))
-    check_lengths(tokenizer, texts, False, lambda index: f"Row {index + 1} of {data_name(data)}")
+    parts = [columns.text, *([[columns.pair]] if columns.pair else [])]
+    names = [name for part in parts for name in part]
+    texts = (
+        row for batch in table.iter(ROWS) for row in zip(*(read_texts(batch, part) for part in parts), strict=True)
+    )
+    check_lengths(config, tokenizer, texts, False, lambda index: f"Row {index + 1} of {data_name(data)}")
 
     limit = length_limit(config, tokenizer)
     decoder: Decoder
     if task := task_of(config):
         check_pair(type(task), columns)
-        decoder, network = task, load_model(task.auto_class, model)
+        decoder = task
     else:
         if columns.pair and not pair:
             raise ValueError(f"{data_name(data)} has two texts a row. Name the one to embed with --text.")
         embedding = Embedding.from_pretrained(resolve_model(model), config)
         limit = limit and min(limit, embedding.limit or limit)
-        decoder, network = embedding, load_model(AutoModel, model)
-    network.to(PartialState().device)
+        decoder = embedding
+    network = load_network(model, task)
     words = isinstance(task, TokenClassification) and any(
         isinstance(as_literal(cell), list) for cell in table[:ROWS][columns.text[0]]
     )

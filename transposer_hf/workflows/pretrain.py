@@ -26,6 +26,7 @@ from .tables import Data, data_name, open_data, read_texts, training_rows
 MINUTES = 10.0
 FASTEST = {"cpu": 50_000, "cuda": 1_000_000}  # tokens a second that a budget of minutes is supplied with, a process
 HELD_BACK_ROWS, FEWEST_ROWS = 256, 20
+PATIENCE = 24 * 3600  # seconds that the other processes wait while one tokenizes
 PART_TOKENS = 16_384  # the most in one device's pass; a larger step accumulates several
 
 
@@ -93,7 +94,7 @@ def pretrain(
     if words and None in (words.cls_token_id, words.sep_token_id, words.mask_token_id, words.pad_token_id):
         raise ValueError(f"The tokenizer of {tokenizer} lacks a start, separator, mask or padding token.")
 
-    args, length = batch_arguments(out, args, seed, weight_decay=0.01), length or preset.length
+    args, length = batch_arguments(out, args, seed, weight_decay=0.01, ddp_timeout=PATIENCE), length or preset.length
     rows = math.ceil((batch_size or preset.rows) / args.world_size)
     args.gradient_accumulation_steps = math.ceil(rows / max(PART_TOKENS // length, 1))
     rows = math.ceil(rows / args.gradient_accumulation_steps)

@@ -35,20 +35,19 @@ def results_of(model: PreTrainedModel, batch: dict[str, Tensor], teacher: Teache
     return output.logits if teacher.head in POOLED_HEADS else output.logits[mask.bool()]
 
 
-def compare(ours: Tensor, theirs: Tensor, teacher: Teacher) -> tuple[str, Tensor]:
+def compare(ours: Tensor, theirs: Tensor, head: str | None, problem: str | None) -> tuple[str, Tensor]:
     """The name of the measure that suits the head, and the values whose mean it is."""
-    problem = teacher.twin.config.problem_type
-    if teacher.head is None:
+    if head is None:
         return "mean cosine of embeddings", F.cosine_similarity(ours, theirs)
-    if teacher.head == "MaskedLM":
+    if head == "MaskedLM":
         return "share of masks filled alike", ours == theirs
-    if teacher.head == "QuestionAnswering":
+    if head == "QuestionAnswering":
         return "share of answer starts and ends that agree", ours == theirs
     if ours.shape[1] == 1 or problem == "regression":
         return "correlation of scores", torch.stack([ours.flatten(), theirs.flatten()]).corrcoef()[0, 1].nan_to_num()
     if problem == "multi_label_classification":
         return "share of texts with the same labels", ((ours > 0) == (theirs > 0)).all(1)
-    unit = "texts" if teacher.head in POOLED_HEADS else "tokens"
+    unit = "texts" if head in POOLED_HEADS else "tokens"
     return f"share of {unit} with the same label", ours.argmax(1) == theirs.argmax(1)
 
 
@@ -57,7 +56,7 @@ def agreement(student: PreTrainedModel, teacher: Teacher, held_back: Corpus, rec
     lessons = Lessons(held_back, teacher, recipe.mix, tokens=recipe.tokens)
     batches = [{name: x.to(student.device) for name, x in lessons[i].items()} for i in range(AGREEMENT_BATCHES)]
     ours, theirs = (torch.cat([results_of(model, b, teacher) for b in batches]) for model in (student, teacher.model))
-    measure, values = compare(ours, theirs, teacher)
+    measure, values = compare(ours, theirs, teacher.head, teacher.twin.config.problem_type)
     drawn = sum(len(batch["input_ids"]) for batch in batches)
     passages = sum(len(source.passages) for source in held_back.sources)  # drawing one again adds no evidence
     return {"measure": measure, "value": values.float().mean().item(), "texts": min(drawn, passages)}

@@ -1,7 +1,6 @@
 """The checkpoint to convert: its model, its tokenizer, and the files around them that the student inherits."""
 
 import re
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -10,10 +9,9 @@ import transformers
 from huggingface_hub import metadata_load
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
-from transformers.utils import cached_file
 
-from ...model.configuration_transposer import HEADS
-from ...tasks.embedding import POOLINGS, pooling_mode, read_json
+from ...model.configuration_transposer import HEADS, head_of
+from ...tasks.embedding import POOLINGS, copy_files, find_file, module_files, pooling_mode, read_json
 from ..models import load_config, load_tokenizer, load_weights, resolve_model
 from ..runs import write_json
 from .weights import FAMILIES, as_transposer
@@ -47,9 +45,8 @@ class Teacher:
 
     @classmethod
     def open(cls, model: str | Path) -> Self:
-        architecture, source = "".join(check_family(model).architectures or []), resolve_model(model)
+        head, source = head_of(check_family(model)), resolve_model(model)
         modules = read_json(source, "modules.json") or []
-        head = next((head for head in HEADS if architecture.replace("PreTraining", "MaskedLM").endswith(head)), None)
         pooling, mode = None, pooling_mode(source)
         if mode is not None:  # the student keeps the module itself; this pooling only steers its training
             head, pooling = None, POOLINGS.get(mode, "mean")
@@ -81,11 +78,8 @@ class Teacher:
     @property
     def card(self) -> dict[str, Any]:
         """The metadata of its model card."""
-        path = self.file("README.md")
+        path = find_file(self.source, "README.md")
         return (path and metadata_load(path)) or {}
-
-    def file(self, name: str) -> str | None:
-        return cached_file(self.source, name, _raise_exceptions_for_missing_entries=False)
 
     def save_around(self, student: PreTrainedModel, folder: Path) -> None:
         """Save the tokenizer and any sentence-transformers modules, with no length limit but the student's own."""
@@ -97,15 +91,7 @@ class Teacher:
             self.tokenizer.init_kwargs.pop(name, None)
         self.tokenizer.save_pretrained(folder)
 
-        names = ["modules.json", "config_sentence_transformers.json", "LICENSE", "NOTICE"]
-        for path in filter(None, (module["path"] for module in self.modules)):
-            if not (folder / path).resolve().is_relative_to(folder.resolve()):
-                raise ValueError(f'modules.json of {self.source} names "{path}", which is outside the model.')
-            names += [f"{path}/{name}" for name in ("config.json", "model.safetensors", "pytorch_model.bin")]
-        for name in names:
-            if found := self.file(name):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(found, folder / name)
+        copy_files(self.source, module_files(self.source), folder)
         if (settings := read_json(self.source, "sentence_bert_config.json")) is not None:
             for name in ("max_seq_length", "query_length", "document_length"):
                 settings.pop(name, None)

@@ -1,4 +1,7 @@
-"""The `transposer` command: arguments and printing. Each option is the keyword argument of the same name."""
+"""The `transposer` command: arguments and printing. Each option is the keyword argument of the same name.
+
+It lies outside the package, whose import loads PyTorch, so that `--help` and a mistyped option answer at once.
+"""
 
 import argparse
 import errno
@@ -11,9 +14,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .reports.tables import one_line
-
-EXTRAS = {"matplotlib": "plots", "seaborn": "plots"}  # any other module is in `train`
+EXTRAS = {  # any other module is in `train`
+    **dict.fromkeys(("matplotlib", "seaborn"), "plots"),
+    **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "export"),
+}
 MIB = 2**20
 MODEL = "mini, a folder or a Hub id"
 DATA = "a file, a folder or a Hub id (ID:CONFIG)"
@@ -21,14 +25,14 @@ TASKS = ("classification", "regression", "multi-label", "token-classification", 
 
 
 def finetune(**options: Any) -> str:
-    from .reports.finetuning import summary
-    from .workflows.finetune import finetune
+    from transposer_hf.reports.finetuning import summary
+    from transposer_hf.workflows.finetune import finetune
 
     return f"\n{summary(finetune(**options))}\nThe model, its card and results.json are in {options['out']}."
 
 
 def predict(**options: Any) -> str:
-    from .workflows.predict import predict
+    from transposer_hf.workflows.predict import predict
 
     counts = predict(**options)
     lines = [f"Wrote {counts['rows']:,} rows to {options['out']}, with {' and '.join(counts['added'])} added."]
@@ -40,27 +44,42 @@ def predict(**options: Any) -> str:
 
 
 def convert(**options: Any) -> str:
-    from .reports.conversion import summary
-    from .workflows.convert import convert
+    from transposer_hf.reports.conversion import summary
+    from transposer_hf.workflows.convert import convert
 
     return f"\n{summary(convert(**options))}"
 
 
 def pretrain(**options: Any) -> str:
-    from .reports.pretraining import summary
-    from .workflows.pretrain import pretrain
+    from transposer_hf.reports.pretraining import summary
+    from transposer_hf.workflows.pretrain import pretrain
 
     return f"\n{summary(pretrain(**options))}\nThe model, its card and results.json are in {options['out']}."
 
 
+def export(**options: Any) -> str:
+    from transposer_hf.workflows.export import export
+
+    results = export(**options)
+    agreement = results["agreement"]
+    return (
+        f"Wrote {options['out']}, whose model.onnx has {results['megabytes']:,.0f} MB. In float32, its outputs are "
+        f"within {results['float32_difference']:.0e} of PyTorch's."
+    ) + (
+        f"\nIn int8, on {results['texts']} texts, the {agreement['measure']} is {agreement['value']:.4f}."
+        if results["int8"]
+        else ""
+    )
+
+
 def push(**options: Any) -> str:
-    from .workflows.hub import push
+    from transposer_hf.workflows.hub import push
 
     return f"Uploaded {options['model']} to {push(**options)}."
 
 
 def inspect(**options: Any) -> str:
-    from .workflows.inspect import inspect
+    from transposer_hf.workflows.inspect import inspect
 
     return f"Wrote {options['out']}, on {len(inspect(**options).tokens):,} tokens."
 
@@ -124,6 +143,12 @@ def build_parser() -> argparse.ArgumentParser:
     add("--baseline", choices=("bert", "modernbert", "fnet"), help="an architecture to compare with, at the same size")
     add("--length", type=int, metavar="N", help="tokens in a row")
 
+    add = command(export, "Export a model to ONNX, and check it against PyTorch.", "DIR")
+    add("model", metavar="MODEL", help=MODEL)
+    add("--int8", action="store_true", help="multiply in 8 bits, and report the agreement that this costs")
+    add("--data", metavar="DATA", help="the texts to check on (default: a few English sentences)")
+    add("--pair", metavar="COLUMN", help="a second text to compare, or a question's context")
+
     add = command(push, "Upload a model and its card to the Hub.", None, reads=False)
     add("model", metavar="MODEL", help="mini or a folder")
     add("repo", metavar="REPO", help="a repository, which is created as a private one")
@@ -132,6 +157,7 @@ def build_parser() -> argparse.ArgumentParser:
     add = command(inspect, "Draw what a Transposer does with a text, as a .html page or a .png.", "FILE", reads=False)
     add("model", metavar="MODEL", help=MODEL)
     add("text", metavar="TEXT", help='the text itself; for a file, "$(cat FILE)"')
+    add("--pair", metavar="TEXT", help="a second text, for a model that compares two")
     return parser
 
 
@@ -173,6 +199,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def explain(error: Exception, out: str) -> str:
+    from transposer_hf.reports.tables import one_line
+
     folder = next(folder for folder in (Path(out).absolute(), *Path(out).absolute().parents) if folder.exists())
     # Each library has its own error for a full disk, and PyTorch's does not name the cause.
     is_full = isinstance(error, RuntimeError) and shutil.disk_usage(folder).free < MIB

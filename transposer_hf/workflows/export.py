@@ -1,0 +1,135 @@
+"""Export a model to ONNX, and check the graph against PyTorch."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+from transformers import PreTrainedTokenizerBase
+
+from ..model.configuration_transposer import head_of
+from ..tasks import Embedding, encode
+from ..tasks.embedding import copy_files, module_files, pooling_mode
+from .batches import CPU_TOKENS, collate, length_limit, split_by_tokens
+from .conversion.measure import compare
+from .models import EXPORTED, load_config, load_model, load_tokenizer, public_name, resolve_model
+from .onnx.graphs import GRAPH, Exported, Served, write_graph
+from .onnx.int8 import quantise
+from .predict import columns_for
+from .runs import Run, write_json
+from .tables import Data, data_name, open_data, read_inputs, rows_to_score
+
+TOLERANCE = 1e-3  # of the largest difference in float32, as a share of the largest output
+LEAST_AGREEMENT = 0.8  # of int8 with float32; below it, the graph is another model
+MOST_ROWS, MOST_TOKENS = 256, 4096  # of the texts to check on, and of each
+SENTENCES = (
+    "Thanks!",
+    "The parcel came two days late, and the box was wet.",
+    "How do I change the address on my account?",
+    "A warm, funny film that never outstays its welcome.",
+    "Shares in the bank fell 4% on Tuesday after it cut its forecast for the year.",
+    "Maria Lopez moved from Madrid to Toronto in 2019 to work for the United Nations.",
+    "Plants use light to turn water and carbon dioxide into sugar, and give off oxygen as they do so.",
+    "The home side scored twice in the last ten minutes, but the visitors held on to win the cup.",
+)
+BUILT_IN: Sequence[tuple[str, str | None]] = [
+    *((first, second) for first in SENTENCES for second in (None, *SENTENCES[1::3])),
+    *((" ".join(SENTENCES * times), None) for times in (1, 4, 20)),
+]
+
+
+def check_batches(
+    tokenizer: PreTrainedTokenizerBase, limit: int, rows: Sequence[tuple[str, str | None]]
+) -> list[dict[str, Tensor]]:
+    """Padded batches of the rows, after one with the first row alone."""
+    examples = [next(encode(tokenizer, [first], [second] if second else None, limit)) for first, second in rows]
+    groups = [[0], *split_by_tokens(examples, CPU_TOKENS // 4)]
+    return [collate([examples[index] for index in group], tokenizer.pad_token_id) for group in groups]
+
+
+def rows_of(outputs: dict[str, Tensor], mask: Tensor, head: str | None) -> Tensor:
+    """What `compare` takes: a row for each text, token or end of an answer."""
+    if head == "QuestionAnswering":
+        return torch.cat([logits.masked_fill(mask == 0, -torch.inf).argmax(1, True) for logits in outputs.values()])
+    first = next(iter(outputs.values()))
+    first = first[mask.bool()] if first.ndim == 3 else first
+    return first.argmax(1, True) if head == "MaskedLM" else first
+
+
+@torch.no_grad()
+def export(
+    model: str | Path,
+    out: str | Path,
+    *,
+    int8: bool = False,
+    data: Data | None = None,
+    text: Sequence[str] = (),
+    pair: str | None = None,
+    encoding: str | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Copy `model` into `out` with `model.onnx` beside it, and return what is written to `export.json` there.
+
+    Args:
+        int8: Multiply in 8 bits, which is faster and changes the results a little.
+        data: The texts to measure the agreement with PyTorch on, in place of a few English sentences.
+    """
+    config, tokenizer, source = load_config(model), load_tokenizer(model), resolve_model(model)
+    head = None if pooling_mode(source) else head_of(config)
+    network = load_model(getattr(transformers, f"AutoModelFor{head}" if head else "AutoModel"), model)
+    served = Served(network, None if head else Embedding.from_pretrained(source, config))
+    limit = config.num_positions if getattr(config, "positions", None) == "learned" else length_limit(config, tokenizer)
+    limit = min(limit or MOST_TOKENS, MOST_TOKENS)
+    example = collate(
+        list(encode(tokenizer, ["", " ".join(SENTENCES * 3), "a"], None, limit - 1)), tokenizer.pad_token_id
+    )
+    rows = BUILT_IN
+    if data is not None:
+        table = rows_to_score(open_data(data, encoding)).shuffle(0, keep_in_memory=True)
+        columns = columns_for(config, table, data_name(data), text, pair)
+        rows = read_inputs(table.select(range(min(len(table), MOST_ROWS))), columns)
+    batches = check_batches(tokenizer, limit, rows)
+    if head == "MultipleChoice":  # each text competes with another
+        example, *batches = [
+            {name: torch.stack([x, x.flip(0)], 1) for name, x in b.items()} for b in (example, *batches)
+        ]
+
+    with Run(out, {"export": int8}, overwrite=overwrite).finish() as folder:
+        network.save_pretrained(folder)
+        tokenizer.backend_tokenizer.no_truncation()  # the last call's would be saved
+        tokenizer.save_pretrained(folder)
+        copy_files(source, [*module_files(source), "README.md", "results.json"], folder)
+        expected = [rows_of(served(**batch), batch["attention_mask"], head) for batch in batches]
+        outputs = list(served(**example))
+
+        write_graph(served, example, outputs, folder / GRAPH)
+        graph, difference = Exported(folder), 0.0
+        for batch in batches:
+            for ours, theirs in zip(graph(**batch).values(), served(**batch).values(), strict=True):
+                gap = ((ours - theirs).abs().max() / theirs.abs().max().clamp(min=1)).nan_to_num(torch.inf)
+                difference = max(difference, float(gap))
+        if difference > TOLERANCE:
+            raise ValueError(f"The graph's outputs differ from PyTorch's by {difference:.1e}, so it was not written.")
+        if int8:
+            quantise(network.base_model, network.get_input_embeddings())
+            write_graph(served, example, outputs, folder / GRAPH)
+            graph = Exported(folder)
+
+        found = [rows_of(graph(**batch), batch["attention_mask"], head) for batch in batches]
+        measure, values = compare(torch.cat(found[1:]), torch.cat(expected[1:]), head, config.problem_type)
+        if int8 and values.float().mean().nan_to_num() < LEAST_AGREEMENT:
+            raise ValueError(f"In int8 the {measure} is only {values.float().mean():.2f}. Export without --int8.")
+        results = {
+            "model": public_name(model),
+            "int8": int8,
+            "inputs": list(example),
+            "outputs": outputs,
+            "float32_difference": difference,
+            "agreement": {"measure": measure, "value": float(values.float().mean())},
+            "texts": sum(len(batch["input_ids"]) for batch in batches[1:]),
+            "megabytes": sum(path.stat().st_size for path in folder.glob(f"{GRAPH}*")) / 1e6,
+        }
+        write_json(folder / EXPORTED, results)
+    return results
