@@ -1,6 +1,8 @@
 """Time `mini` and the 3-layer models in turns with the teacher, on sorted sentences. Writes benchmarks/shallow.json.
 
-Usage: python -m benchmarks.shallow, after python -m training.mini
+Speed does not depend on the weights, so the 3-layer students are timed as `convert` starts them.
+
+Usage: python -m benchmarks.shallow
 """
 
 from pathlib import Path
@@ -9,22 +11,25 @@ from accelerate import PartialState
 from transformers import AutoModel
 
 from training.jobs import TEACHER, parser, provenance
-from training.mini import STUDENTS, model_of
+from training.mini import STUDENTS
 from training.sources import load
+from transposer_hf.workflows.conversion.teacher import Teacher
+from transposer_hf.workflows.conversion.weights import first_student
 from transposer_hf.workflows.models import load_model, load_tokenizer
 from transposer_hf.workflows.runs import write_json
 from transposer_hf.workflows.timing import in_turns, median_ratio, passes, sample_batches
 
 from .speed import control
 
-BATCHES, ROUNDS = 12, 7
+BATCHES, ROUNDS = 8, 9
 
 
 def main() -> None:
-    options = parser(__doc__).parse_args()
-    teacher = load_model(AutoModel, TEACHER, add_pooling_layer=False)
-    models = {"teacher": teacher, "control": control(teacher)}
-    models |= {name: load_model(AutoModel, model_of(name, options.runs)) for name in STUDENTS}
+    options = parser(__doc__, jobs=False).parse_args()
+    teacher = Teacher.open(TEACHER)
+    models = {"teacher": teacher.model, "control": control(teacher.model), "mini": load_model(AutoModel, "mini")}
+    for name in STUDENTS.keys() - models.keys():
+        models[name] = first_student(teacher.twin, STUDENTS[name]["layers"], STUDENTS[name].get("keep_attention", ()))
     models["mini-first-3"] = load_model(AutoModel, "mini", num_hidden_layers=3)
     sentences = load("stsb", options.data_root)["validation"]["sentence1"][:]
     batches = sample_batches(load_tokenizer(TEACHER), sentences, BATCHES, sort=True)

@@ -3,38 +3,36 @@
 The control is that BERT with the Transposer's linear layers, which pick their kernel by processor. The ratio to the
 control is what the architecture gains alone.
 
-Usage: python -m benchmarks.speed [--model MODEL]
+Usage: python -m benchmarks.speed [--model MODEL] [--only PATTERN]
 """
 
 import copy
-import json
+import re
 import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
 import torch
 from accelerate import PartialState
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from torch.profiler import ProfilerActivity, profile
-from transformers import AutoModel, BertConfig, BertModel, set_seed
+from transformers import AutoModel, BertConfig, BertModel, PreTrainedModel, set_seed
 
-from training.jobs import parser, provenance
+from training.jobs import parser, provenance, record
 from training.sources import load
 from transposer_hf import TransposerModel
 from transposer_hf.model.operations_transposer import Linear
-from transposer_hf.reports.tables import text_table
 from transposer_hf.workflows.models import load_model, load_tokenizer
-from transposer_hf.workflows.runs import write_json
 from transposer_hf.workflows.timing import ROWS, Batch, in_turns, median_ratio, passes, sample_batches
 
 UNPADDED = {(1, 16): 200, (32, 32): 30, (16, 128): 15, (4, 512): 15, (1, 2048): 7, (1, 8192): 5}  # shape: rounds
 SHUFFLED = {"SST-2": ("sst2", "sentence"), "AG News": ("ag_news", "text")}
 SHUFFLED_BATCHES = 48
 MODELS = ("bert", "control", "transposer")
+MIXED = "one long text among short ones"
 MIB = 2**20
 
 
@@ -43,7 +41,7 @@ class ControlLinear(Linear):
         return super().forward(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
 
 
-def control(bert: BertModel) -> BertModel:
+def control(bert: PreTrainedModel) -> PreTrainedModel:
     twin = copy.deepcopy(bert)
     for module in twin.modules():
         if type(module) is nn.Linear:
@@ -52,7 +50,7 @@ def control(bert: BertModel) -> BertModel:
 
 
 def peak_mib(job: Callable[[], None]) -> float:
-    """The most memory that the job's tensors hold at once. Weights are not counted."""
+    """The most memory that the job's tensors hold at once. Weights, and padding that is never written, are not counted."""
     if torch.cuda.is_available():
         before = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
@@ -115,6 +113,7 @@ def main() -> None:
     command = parser(__doc__, jobs=False)
     command.add_argument("--model", default="mini")
     command.add_argument("--out", type=Path, default=Path(__file__).with_suffix(".json"))
+    command.add_argument("--only", default="", metavar="PATTERN")
     options = command.parse_args()
     set_seed(0)
     ours, tokenizer = load_model(AutoModel, options.model), load_tokenizer(options.model)
@@ -136,12 +135,12 @@ def main() -> None:
     for (rows, length), rounds in UNPADDED.items():
         work[f"{rows} x {length:,}, no padding"] = partial(one_batch, models, padded(ids.split(length)[:rows]), rounds)
 
-    results: dict[str, Any] = {"beside_bert": {title: job() for title, job in work.items()}}
-    results["one_long_among_short"] = one_long_among_short(ours, ids)
-    write_json(options.out, results | provenance())
-    fields = list(next(reversed(results["beside_bert"].values())))
-    table = [[title, *(f"{row[field]:.2f}" for field in fields)] for title, row in results["beside_bert"].items()]
-    print(text_table([["work", *fields], *table]), json.dumps(results["one_long_among_short"], indent=2), sep="\n")
+    work[MIXED] = partial(one_long_among_short, ours, ids)
+    for title, job in work.items():
+        if re.search(options.only, title):
+            found = job()
+            print(title, {name: round(value, 2) for name, value in found.items()})
+            record(options.out, {title: found | provenance()})
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ from training.comparisons import origin
 from training.jobs import ROOT, fill
 from transposer_hf.reports.tables import markdown_table
 
+from .speed import MIXED
+
 
 def recorded(name: str) -> Any:
     return json.loads(Path(__file__).with_name(f"{name}.json").read_text())
@@ -19,16 +21,16 @@ def recorded(name: str) -> Any:
 def speed() -> str:
     results = recorded("speed")
     rows = [["work", "over BERT", "over the control", "BERT, ms", "mini, ms", "BERT, MiB", "mini, MiB"]]
-    for title, row in results["beside_bert"].items():
+    mixed = results.pop(MIXED)
+    for title, row in results.items():
         ratios = (f"{row[name]:.2f}x" for name in ("speedup", "over_control"))
         amounts = (f"{row[f'{model}_{unit}']:,.0f}" for unit in ("ms", "peak_mib") for model in ("bert", "transposer"))
         rows.append([title, *ratios, *amounts])
-    mixed = results["one_long_among_short"]
     return (
         f"{markdown_table(rows)}\n\nOne batch of 31 short texts and one of 16,384 tokens takes "
         f"{mixed['time_together_over_apart']:.2f} times as long as its two parts apart. Its peak is "
-        f"{mixed['together_peak_mib']:,.0f} MiB beside their {mixed['apart_peak_mib']:,.0f}, and the padded tensor that "
-        f"it returns has {mixed['returned_mib']:,.0f}. From {origin([results])}."
+        f"{mixed['together_peak_mib']:,.0f} MiB beside their {mixed['apart_peak_mib']:,.0f}. The padded tensor it "
+        f"returns spans {mixed['returned_mib']:,.0f}, but the padding is never written. From {origin(results.values())}."
     )
 
 

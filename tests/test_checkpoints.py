@@ -31,6 +31,7 @@ def test_mini_is_small_free_of_attention_and_loads_as_float32():
     assert not list(path.glob("*.py"))
     model = transformers.AutoModel.from_pretrained(path)
     assert (model.dtype, set(model.config.layer_mixers)) == (torch.float32, {"transposition"})
+    assert not any(hasattr(module, "kernel_layer_name") for module in model.modules())  # none is fetched from the Hub
     with pytest.raises(ValueError, match="mini"):
         transposer_hf.pretrained("maxi")
 

@@ -29,7 +29,7 @@ def test_a_part_imports_only_those_below_it(part):
     if part in MAY_IMPORT:
         assert {name.split(".")[1] for name in names if name.startswith("transposer_hf.")} <= {part, *MAY_IMPORT[part]}
     if part == "model":  # its files travel with each checkpoint
-        assert libraries <= {"torch", "transformers", "huggingface_hub", "transposer_hf"}
+        assert libraries <= {"numpy", "torch", "transformers", "huggingface_hub", "transposer_hf"}
 
 
 def test_help_needs_no_library():

@@ -99,6 +99,18 @@ def test_every_linear_kernel_is_the_plain_one(monkeypatch, rows, onednn):
     assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_padding_from_calloc_changes_nothing(monkeypatch, dtype):
+    def states_and_gradient():
+        model = build().to(dtype)
+        states = model(**pad(texts(30, 4), "inside"))[0]
+        return states, torch.autograd.grad(states.sin().sum(), model.embeddings.words.weight)
+
+    expected = states_and_gradient()
+    monkeypatch.setattr(operations_transposer, "MANY_BYTES", 0)
+    assert_close(states_and_gradient(), expected)
+
+
 def test_the_weights_from_forward_are_those_of_the_equations():
     model, rows = build(num_hidden_layers=1, num_global_heads=1), texts(100, 7)
     output = model(**pad(rows), output_attentions=True, output_hidden_states=True)

@@ -20,6 +20,10 @@ def test_half_precision_weights_load_in_float32(tmp_path, bert_folder):
     assert load_model(AutoModel, tmp_path).dtype == torch.float32
 
 
+def test_no_kernel_is_fetched_from_the_hub(bert_folder):
+    assert not load_model(AutoModel, bert_folder).use_kernels
+
+
 def test_a_models_own_code_does_not_run(tmp_path):
     auto_map = '{"AutoConfig": "own.Config", "AutoModel": "own.Model"}'
     (tmp_path / "config.json").write_text(f'{{"model_type": "own", "auto_map": {auto_map}}}')

@@ -16,6 +16,11 @@ def layer_norm(config: TransposerConfig, wanted: bool = True) -> nn.Module:
     return nn.LayerNorm(config.hidden_size, config.layer_norm_eps) if wanted else nn.Identity()
 
 
+def activation(name: str) -> nn.Module:
+    """The library's GELU would fetch a kernel from the Hub on a GPU, and so fail offline."""
+    return nn.GELU() if name == "gelu" else ACT2FN[name]
+
+
 def sinusoids(places: Tensor, size: int, base: float) -> Tensor:
     """Sines at even features and cosines at odd ones: [N] -> [N, size], in float32."""
     angles = places[:, None] * base ** (-torch.arange(0, size, 2, device=places.device) / size)
@@ -71,7 +76,7 @@ class TransposerLayer(GradientCheckpointingLayer):
         self.mixer = MIXER_CLASSES[mixer](config)
         self.mixer_norm = layer_norm(config)
         self.up = Linear(config.hidden_size, config.intermediate_size)
-        self.activation, self.is_gelu = ACT2FN[config.hidden_act], config.hidden_act == "gelu"
+        self.activation, self.is_gelu = activation(config.hidden_act), config.hidden_act == "gelu"
         self.down = Linear(config.intermediate_size, config.hidden_size)
         self.norm = layer_norm(config)
         self.dropout = nn.Dropout(config.hidden_dropout_prob)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .configuration_transposer import TransposerConfig
-from .operations_transposer import add_into, reuse, widen
+from .operations_transposer import add_into, filled, reuse, widen
 
 # What a chunk's slots cost, counted in tokens. Where a text has several chunks, their slots must be summed as well.
 WHOLE_COST, PART_COST = 14, 28
@@ -128,8 +128,7 @@ class Layout:
         if self.filler is not None:
             packed = packed.masked_fill(self.filler, fill)
         if self.has_padding:
-            padded = packed.new_full((self.batch * self.width, packed.shape[1]), fill)
-            packed = padded.index_copy_(0, self.index, packed)
+            packed = filled(packed, self.batch * self.width, fill).index_copy_(0, self.index, packed)
         return packed.view(self.batch, self.width, -1)
 
     def chunk(self, packed: Tensor, zeros: bool = False) -> Tensor:

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers import initialization as init
-from transformers.activations import ACT2FN
 from transformers.modeling_outputs import (
     BaseModelOutputWithPooling,
     MaskedLMOutput,
@@ -18,7 +17,7 @@ from transformers.modeling_outputs import (
 from transformers.utils import can_return_tuple
 
 from .configuration_transposer import TransposerConfig
-from .layers_transposer import TransposerEmbeddings, TransposerLayer, layer_norm
+from .layers_transposer import TransposerEmbeddings, TransposerLayer, activation, layer_norm
 from .layout_transposer import Layout
 from .mixers_transposer import Transposition
 from .operations_transposer import widen
@@ -81,7 +80,7 @@ class TransposerModel(TransposerPreTrainedModel):
         self.pooler = nn.Sequential()
         if add_pooling_layer and config.pooler_activation:
             self.pooler = nn.Sequential(
-                nn.Linear(config.hidden_size, config.hidden_size), ACT2FN[config.pooler_activation]
+                nn.Linear(config.hidden_size, config.hidden_size), activation(config.pooler_activation)
             )
         self.post_init()
 
@@ -289,7 +288,7 @@ class TransposerForMaskedLM(TransposerPreTrainedModel):
         super().__init__(config)
         size, self.loss_type = config.hidden_size, "ForMaskedLM"
         self.model = TransposerModel(config, add_pooling_layer=False)
-        self.transform = nn.Sequential(nn.Linear(size, size), ACT2FN[config.hidden_act], layer_norm(config))
+        self.transform = nn.Sequential(nn.Linear(size, size), activation(config.hidden_act), layer_norm(config))
         self.decoder = nn.Linear(size, config.vocab_size)
         self.post_init()
 

@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 IS_AMD, IS_WIDE = (torch.cpu.get_capabilities().get(name) for name in ("sse4a", "avx512_f"))
 ONEDNN = bool(IS_AMD and IS_WIDE) and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 MANY_PRODUCTS = 2**25  # from here on, training through oneDNN saves more than preparing its kernels costs
+MANY_BYTES = 2**25
 FEW_ROWS = range(8, 49)  # for these, MKL is up to twice as fast with the weight on the left
 
 
@@ -35,6 +37,13 @@ def without_autocast(x: Tensor) -> AbstractContextManager:
 def widen(x: Tensor) -> Tensor:
     """Half precision as float32; float64 stays."""
     return x.float() if x.element_size() < 4 else x
+
+
+def filled(like: Tensor, rows: int, fill: float) -> Tensor:
+    """Rows like those of `like`. Many zeros come from `calloc`, and cost no time or memory until they are written."""
+    if fill == 0 and plain_cpu(like) and (size := rows * like.shape[1] * like.element_size()) >= MANY_BYTES:
+        return torch.from_numpy(np.zeros(size, np.uint8)).view(like.dtype).view(rows, -1).detach()
+    return like.new_full((rows, like.shape[1]), fill)
 
 
 def add_into(size: int, index: Tensor, rows: Tensor, sums: Tensor | None = None) -> Tensor:

@@ -66,9 +66,10 @@ def load_tokenizer(model: str | Path) -> PreTrainedTokenizerBase:
 
 def load_weights(auto_class: Any, model: str | Path, **options: Any) -> tuple[Any, dict[str, Any]]:
     """The model and what loading it found. It is float32, since Adam cannot train half-precision weights."""
+    # Left alone, transformers fetches kernels from the Hub once the model trains on a GPU, and fails offline.
     with opening(model, "weights") as source:
         return auto_class.from_pretrained(
-            source, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, **options
+            source, dtype=torch.float32, trust_remote_code=False, use_kernels=False, output_loading_info=True, **options
         )
 
 
