@@ -50,7 +50,7 @@ def control(bert: PreTrainedModel) -> PreTrainedModel:
 
 
 def peak_mib(job: Callable[[], None]) -> float:
-    """The most memory that the job's tensors hold at once. Weights, and padding that is never written, are not counted."""
+    """The most memory that the job's tensors hold at once. Weights and unwritten padding are not counted."""
     if torch.cuda.is_available():
         before = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()

@@ -29,8 +29,8 @@ def speed() -> str:
     return (
         f"{markdown_table(rows)}\n\nOne batch of 31 short texts and one of 16,384 tokens takes "
         f"{mixed['time_together_over_apart']:.2f} times as long as its two parts apart. Its peak is "
-        f"{mixed['together_peak_mib']:,.0f} MiB beside their {mixed['apart_peak_mib']:,.0f}. The padded tensor it "
-        f"returns spans {mixed['returned_mib']:,.0f}, but the padding is never written. From {origin(results.values())}."
+        f"{mixed['together_peak_mib']:,.0f} MiB beside their {mixed['apart_peak_mib']:,.0f}. The returned tensor spans "
+        f"{mixed['returned_mib']:,.0f}, but its padding is never written. From {origin(results.values())}."
     )
 
 

@@ -87,19 +87,15 @@ def downstream() -> str:
         if ours and theirs:
             first = by_seed("downstream")[f"{task}.mini"][0]
             setting = [f"{first['rows']['train']:,}", f"{first['epochs']:g}", str(min(len(ours), len(theirs)))]
-            rows.append(
-                [
-                    task_title(task),
-                    *setting,
-                    *map(points, (scores(task, "tfidf"), scores(task, "teacher-mean"), theirs, ours)),
-                    share(ours, theirs),
-                ]
-            )
+            mean = scores(task, "teacher-mean")
+            cells = map(points, (scores(task, "tfidf"), mean, theirs, ours))
+            rows.append([task_title(task), *setting, *cells, share(ours, max(theirs, mean or theirs, key=fmean))])
     rows = [list(row) for row in zip(*(column for column in zip(*rows, strict=True) if any(column[1:])), strict=True)]
     windows = [f"{BENCHMARKS[task].title} {points(s)}" for task in LONG if (s := scores(task, "teacher-windows"))]
     return (
         f"{markdown_table(rows)}\n\nBoth models get the same rows, head and recipe, the default of `finetune`. Its max "
-        "pooling was chosen with a student, so a column gives the teacher its own, the mean. Most training sets are "
+        "pooling was chosen with a student, so a column gives the teacher its own, the mean, and the share is of "
+        "its better score. Most training sets are "
         "partial, so these scores cannot be compared with published ones. With one "
         "seed, a point either way is noise. The teacher's texts are cut at 512 tokens. "
         + (f"Run on windows of that size instead, it scores: {', '.join(windows)}. " if windows else "")
