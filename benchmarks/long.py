@@ -51,11 +51,11 @@ def measure(title: str, texts: list[str]) -> dict[str, Any]:
             model, tokenizer = load_for_task(task, "mini")
             (example,) = encode(tokenizer, texts)
             example.targets, args = task.targets(example, "a"), training_arguments(folder, max_steps=1, bf16=False)
-            start = time.perf_counter()
             TaskTrainer(model, args, [example], tokenizer.pad_token_id, 1, title).train()
         seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    return {"tokens_per_second": WORK[title][0] * WORK[title][1] / seconds, "peak_gb": peak}
+    rate = {"tokens_per_second": WORK[title][0] * WORK[title][1] / seconds} if title.startswith("predict") else {}
+    return rate | {"peak_gb": peak}
 
 
 def main() -> None:

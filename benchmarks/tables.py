@@ -36,7 +36,10 @@ def speed() -> str:
 
 def long() -> str:
     results = recorded("long")
-    rows = [[title, f"{row['tokens_per_second']:,.0f}", f"{row['peak_gb']:.1f}"] for title, row in results.items()]
+    rows = [
+        [title, f"{row['tokens_per_second']:,.0f}" if "tokens_per_second" in row else "", f"{row['peak_gb']:.1f}"]
+        for title, row in results.items()
+    ]
     return f"{markdown_table([['work', 'tokens a second', 'peak GB'], *rows])}\n\nFrom {origin(results.values())}."
 
 

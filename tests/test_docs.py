@@ -7,8 +7,7 @@ from unittest.mock import MagicMock
 import datasets
 import pytest
 import torch
-from transformers import AutoModel
-from transformers.utils import PushToHubMixin
+from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
 
 import transposer_hf
 
@@ -26,7 +25,9 @@ def test_the_readme_trains_and_pushes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     reviews = datasets.Dataset.from_dict({"text": ["good " * 600, "bad"], "label": [1, 0]})
     monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: reviews)
-    monkeypatch.setattr(PushToHubMixin, "push_to_hub", push := MagicMock())
+    push = MagicMock()
+    for owner in (PreTrainedModel, PreTrainedTokenizerBase):
+        monkeypatch.setattr(owner, "push_to_hub", push)
     names, mini = run("README.md"), AutoModel.from_pretrained(transposer_hf.pretrained("mini"))
     assert len(names["rows"][0]["input_ids"]) == 602
     assert not torch.equal(names["model"].model.layers[0].mixer.kernel.cpu(), mini.layers[0].mixer.kernel)

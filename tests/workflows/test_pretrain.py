@@ -17,7 +17,7 @@ from transposer_hf.workflows.pretraining.sizes import BASELINES, SIZES, baseline
 TINY = TransposerConfig(
     vocab_size=80, hidden_size=32, num_hidden_layers=1, intermediate_size=64, num_heads=2, num_slots=8
 )
-QUICK = {"config": TINY, "length": 16, "batch_size": 16, "learning_rate": 1e-2}
+QUICK = {"config": TINY, "length": 16, "batch_size": 16, "learning_rate": 5e-3}
 
 
 @pytest.fixture(scope="module")
@@ -29,9 +29,9 @@ def phrases():
 
 
 def test_it_learns_beside_a_baseline_and_its_result_can_be_used(tmp_path, phrases, make_table):
-    results = pretrain(phrases, tmp_path / "model", tokens=30_000, baseline="bert", **QUICK)
+    results = pretrain(phrases, tmp_path / "model", tokens=60_000, baseline="bert", **QUICK)
     ours, theirs = results["models"].values()
-    assert ours["tokens"] == theirs["tokens"] == 118 * 16 * 16
+    assert ours["tokens"] == theirs["tokens"] == 235 * 16 * 16
     assert len(ours["curve"]) == 10
     assert ours["curve"][-1]["validation_loss"] < 0.5  # without context it is about 2.2
 

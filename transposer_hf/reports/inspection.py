@@ -103,8 +103,8 @@ def picture(inspection: Inspection) -> bytes:
     for number, (part, layer) in enumerate(zip(parts, inspection.layers, strict=True)):
         inspection.draw(part, number)
         lines = (
-            f"head {slot.head}, slot {slot.number} gathers: {', '.join(word for word, _ in slot.gathers)}     "
-            f"read by: {', '.join(word for word, _ in slot.readers)}"
+            f"head {slot.head}, slot {slot.number} gathers: {'  '.join(word for word, _ in slot.gathers)}     |     "
+            f"read by: {'  '.join(word for word, _ in slot.readers)}"
             for slot in layer.busiest
         )
         part.supxlabel(plain("\n".join(lines)), fontsize=9, x=0.02, horizontalalignment="left")

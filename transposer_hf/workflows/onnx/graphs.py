@@ -36,7 +36,8 @@ class Served(nn.Module):
 def write_graph(model: Served, example: dict[str, Tensor], outputs: list[str], path: Path) -> None:
     """Every dimension of the inputs is free."""
     free = {name: dict.fromkeys(range(x.ndim), torch.export.Dim.DYNAMIC) for name, x in example.items()}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in ("torch.onnx", "onnx_ir", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         program: Any = torch.onnx.export(
             model.eval(), kwargs=example, output_names=outputs, dynamic_shapes=free, opset_version=OPSET, verbose=False
