@@ -85,7 +85,7 @@ def inspect(**options: Any) -> str:
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="transposer", description="Train and use attention-free text encoders.")
+    parser = argparse.ArgumentParser(prog="transposer", description="Train and use attention-free text models.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(run: Any, purpose: str, out: str | None, *, trains: bool = False, reads: bool = True) -> Any:
@@ -133,14 +133,15 @@ def build_parser() -> argparse.ArgumentParser:
     add("--layers", type=int, metavar="N", help="how many layers the Transposer has")
     add("--keep-attention", type=int, nargs="+", action="extend", metavar="LAYER", help="layers that keep attention")
 
-    add = command(pretrain, "Pretrain an encoder from random weights, beside a baseline.", "DIR", trains=True)
+    add = command(pretrain, "Pretrain a model from random weights, beside a baseline.", "DIR", trains=True)
     add("data", metavar="DATA", help=DATA)
+    add("--objective", choices=("masked", "causal"), help="for an encoder (the default), or for a decoder")
     add("--minutes", type=float, metavar="N", help="how long to train each model (default: 10)")
     add("--tokens", type=float, metavar="N", help="how many tokens to train on, in place of --minutes")
     add("--size", choices=("small", "base"), help="the model and its recipe (default: small)")
     add("--config", metavar="FILE", help="a model in place of that size's")
     add("--tokenizer", metavar="MODEL", help="whose tokenizer to use (default: train one)")
-    add("--baseline", choices=("bert", "modernbert", "fnet"), help="an architecture to compare with, at the same size")
+    add("--baseline", choices=("bert", "modernbert", "fnet", "gpt2"), help="an architecture to compare with")
     add("--length", type=int, metavar="N", help="tokens in a row")
 
     add = command(export, "Export a model to ONNX, and check it against PyTorch.", "DIR")

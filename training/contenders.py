@@ -8,9 +8,9 @@ from typing import Any
 from torch import nn
 from transformers import PreTrainedTokenizerBase, set_seed
 
-from transposer_hf.workflows.finetune import HEAD_POOLING, load_for_task, recipe
+from transposer_hf.workflows.finetune import default_pooling, load_for_task, recipe
 from transposer_hf.workflows.fit import fit
-from transposer_hf.workflows.models import load_tokenizer
+from transposer_hf.workflows.models import load_config, load_tokenizer
 from transposer_hf.workflows.tables import Prepared
 
 from .jobs import TEACHER
@@ -25,18 +25,23 @@ class Contender:
     pooling: str | None = None
 
     def finetune(
-        self, prepared: Prepared, seed: int, epochs: int | None = None
+        self, prepared: Prepared, seed: int, **settings: Any
     ) -> tuple[nn.Module, PreTrainedTokenizerBase, dict[str, Any]]:
-        """The trained model, its tokenizer and its scores. Times are left out, since jobs may share a device."""
+        """The trained model, its tokenizer and its scores. `settings` go to `recipe`.
+
+        Times are left out, since jobs may share a device.
+        """
         task, splits = prepared.task, prepared.splits
+        pooling = self.pooling or default_pooling(splits)
         set_seed(seed)
         network: nn.Module
-        if self.model == TEACHER and task.problem_type:  # BERT's own head, on the first token, would be a handicap
-            network, tokenizer = PooledBert(TEACHER, task, self.pooling or HEAD_POOLING), load_tokenizer(TEACHER)
+        # BERT's own head, on the first token, would be a handicap.
+        if task.problem_type and load_config(self.model).model_type != "transposer":
+            network, tokenizer = PooledBert(self.model, task, pooling), load_tokenizer(self.model)
         else:
-            network, tokenizer = load_for_task(task, self.model, layers=self.layers, pooling=self.pooling)
+            network, tokenizer = load_for_task(task, self.model, layers=self.layers, pooling=pooling)
         with TemporaryDirectory() as folder:
-            args = recipe(folder, len(splits["train"]), epochs=epochs, seed=seed)
+            args = recipe(folder, len(splits["train"]), seed=seed, **settings)
             args.disable_tqdm = True
             result = fit(network, tokenizer, task, splits, args, limit=self.limit)
         rows = {split: len(table) for split, table in splits.items()}

@@ -1,8 +1,8 @@
 """Fine-tune `mini`, its teacher and the 3-layer models on public tasks, with the same rows, head and recipe.
 
-The recipe is the default of `finetune`, with the rows and epochs below. Its pooling, max, was chosen on an early
-student's validation rows, so the teacher also runs with its own, the mean. Where a data set has no labelled test split,
-its validation split is scored, and rows held out of train choose the epoch.
+The recipe is the default of `finetune`, with the rows and epochs below. Its pooling for single texts, max, was chosen
+on a student's validation rows, so the teacher also runs with its own, the mean. Where a data set has no labelled test
+split, its validation split is scored, and rows held out of train choose the epoch.
 
 Usage: python -m training.downstream [--only PATTERN] [--workers N]. Writes model_cards/mini/downstream.json.
 """
@@ -51,27 +51,25 @@ BENCHMARKS = {
     "hyperpartisan": Benchmark("Hyperpartisan", 8, columns={"text": ["title", "text"], "label": "hyperpartisan"}),
 }
 LONG = ("imdb", "hyperpartisan")
-BAGS_OF_WORDS = ("sst2", "ag_news", "banking77", "cola", *LONG)  # where TF-IDF applies
+SINGLE_TEXTS = ("sst2", "ag_news", "banking77", "cola", *LONG)  # classified, so that TF-IDF and max pooling apply
 SHALLOW = ("sst2", "banking77", "conll2003", "snli")
 
 
 @cache
-def prepared(name: str, root: Path | None) -> Prepared:
+def prepared(name: str, root: Path | None, rows: int | None = None, test_rows: int = MOST_TEST_ROWS) -> Prepared:
     splits = DatasetDict(load(name, root))
     splits.pop("unsupervised", None)
     if "validation_matched" in splits:
         splits = DatasetDict(train=splits["train"], validation=splits["validation_matched"])
-    if "test" in splits and len(splits["test"]) > MOST_TEST_ROWS:
-        splits["test"] = (
-            splits["test"].shuffle(0, keep_in_memory=True).select(range(MOST_TEST_ROWS), keep_in_memory=True)
-        )
+    if "test" in splits and len(splits["test"]) > test_rows:
+        splits["test"] = splits["test"].shuffle(0, keep_in_memory=True).select(range(test_rows), keep_in_memory=True)
     if len(splits) == 1 and name in GENERAL_TEXT:
         raise ValueError(f"This copy of {name} has only a train split, whose text mini has seen. Pass --data-root.")
-    return prepare(splits, max_rows=BENCHMARKS[name].rows, **BENCHMARKS[name].columns)
+    return prepare(splits, max_rows=rows or BENCHMARKS[name].rows, **BENCHMARKS[name].columns)
 
 
 def run(name: str, contender: Contender, seed: int, root: Path | None) -> dict[str, Any]:
-    return contender.finetune(prepared(name, root), seed, BENCHMARKS[name].epochs)[2]
+    return contender.finetune(prepared(name, root), seed, epochs=BENCHMARKS[name].epochs)[2]
 
 
 def floor(name: str, root: Path | None) -> dict[str, Any]:
@@ -81,7 +79,7 @@ def floor(name: str, root: Path | None) -> dict[str, Any]:
 
 def contenders(name: str, runs: Path) -> dict[str, Contender]:
     found = {"mini": Contender("mini"), "teacher": CUT_TEACHER}
-    if BENCHMARKS[name].metric != "f1":  # the others label tokens
+    if name in SINGLE_TEXTS:
         found["teacher-mean"] = Contender(TEACHER, limit=WINDOW, pooling="mean")
     if name in LONG:
         found["teacher-windows"] = Contender(TEACHER)
@@ -100,7 +98,7 @@ def main() -> None:
         for name in BENCHMARKS
         for title, contender in contenders(name, options.runs).items()
     }
-    jobs |= {f"{name}.tfidf.0": partial(floor, name, options.data_root) for name in BAGS_OF_WORDS}
+    jobs |= {f"{name}.tfidf.0": partial(floor, name, options.data_root) for name in SINGLE_TEXTS}
     record(CARDS / "mini" / "downstream.json", run_jobs(jobs, "downstream", options))
 
 

@@ -20,10 +20,11 @@ from transposer_hf.workflows.runs import WRITTEN, training_arguments
 from .jobs import CARDS, TEACHER, parser, record, run_jobs
 from .sources import GENERAL_TEXT, unlabelled
 
-MIX = {"sentence": 30.0, "paragraph": 22.0, "pair": 35.0, "document": 13.0}
+MIX = {"sentence": 26.0, "paragraph": 18.0, "pair": 37.0, "document": 14.0, "join": 5.0}
+CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 RECIPES = {
-    "cpu": Recipe(tokens=2048, learning_rate=7e-4, fit_share=0.04, mix=MIX),
-    "cuda": Recipe(tokens=24576, learning_rate=1e-3, fit_share=0.04, mix=MIX),
+    "cpu": Recipe(tokens=2048, learning_rate=7e-4, fit_share=0.04, pair_teacher=CROSS_ENCODER, mix=MIX),
+    "cuda": Recipe(tokens=12288, learning_rate=1e-3, fit_share=0.02, pair_teacher=CROSS_ENCODER, mix=MIX),
 }
 STUDENTS: dict[str, dict[str, Any]] = {
     "mini": {},
@@ -64,7 +65,7 @@ def run(name: str, options: argparse.Namespace) -> dict[str, Any]:
 def main() -> None:
     command = parser(__doc__)
     command.add_argument("--minutes", type=float, default=75, metavar="N", help="for mini")
-    command.add_argument("--steps", type=int, default=400, metavar="N", help="for each 3-layer student")
+    command.add_argument("--steps", type=int, default=1000, metavar="N", help="for each 3-layer student")
     command.add_argument("--loaders", type=int, default=0, metavar="N", help="processes that make batches for a GPU")
     options = command.parse_args()
     for name, results in run_jobs({name: partial(run, name, options) for name in STUDENTS}, "mini", options).items():

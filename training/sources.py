@@ -50,9 +50,13 @@ MOST_ARTICLES = 7_000  # of Wikipedia
 GENERAL_TEXT = ("wikipedia", "imdb", "hyperpartisan", "banking77", "squad", "mnli", "snli")
 
 
+def location(name: str, root: Path | None) -> str | Path:
+    return SOURCES[name].hub_id if root is None else root / name
+
+
 @cache
 def load(name: str, root: Path | None) -> DatasetDict:
-    return read(SOURCES[name].hub_id if root is None else root / name)
+    return read(location(name, root))
 
 
 def letters(text: str) -> str:

@@ -1,5 +1,8 @@
 """The baseline for a Transposer's sequence head: a BERT under the same head, run on windows if a text is long."""
 
+from inspect import signature
+from pathlib import Path
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -10,16 +13,20 @@ from transposer_hf.tasks import Task
 from transposer_hf.workflows.models import load_model
 
 WINDOW = 512  # tokens, with the two special ones
+DROPOUT = 0.1
+INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
 
 class PooledBert(nn.Module):
     """Pools the states of all tokens of all windows, by "mean" or "max". Texts are padded on the right."""
 
-    def __init__(self, model: str, task: Task, pooling: str) -> None:
+    def __init__(self, model: str | Path, task: Task, pooling: str) -> None:
         super().__init__()
-        self.bert = load_model(AutoModel, model, add_pooling_layer=False, **task.head_options())
+        self.bert = load_model(AutoModel, model, **task.head_options())
+        self.bert.pooler = None
+        self.takes = signature(self.bert.forward).parameters  # FNet has no mask, and ModernBERT no token types
         config, self.pooling = self.bert.config, pooling
-        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+        self.dropout = nn.Dropout(DROPOUT)
         self.classifier = nn.Linear(config.hidden_size, config.num_labels)
         nn.init.normal_(self.classifier.weight, std=config.initializer_range)
         nn.init.zeros_(self.classifier.bias)
@@ -31,7 +38,8 @@ class PooledBert(nn.Module):
         if input_ids.shape[1] > WINDOW:
             texts = [windows(*text) for text in zip(*inputs, strict=True)]
             inputs, counts = [torch.cat(part) for part in zip(*texts, strict=True)], [len(text[0]) for text in texts]
-        states, real = self.bert(*inputs)[0].float(), inputs[1].bool()[..., None]  # [windows, L, D], [windows, L, 1]
+        taken = {name: x for name, x in zip(INPUTS, inputs, strict=True) if name in self.takes}
+        states, real = self.bert(**taken)[0].float(), inputs[1].bool()[..., None]  # [windows, L, D], [windows, L, 1]
         lengths = torch.tensor(counts, device=states.device)
         if self.pooling == "max":
             pooled = torch.segment_reduce(states.masked_fill(~real, -torch.inf).amax(1), "max", lengths=lengths)

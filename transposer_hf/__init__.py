@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from .model import (
     TransposerConfig,
+    TransposerForCausalLM,
+    TransposerForConditionalGeneration,
     TransposerForMaskedLM,
     TransposerForMultipleChoice,
     TransposerForQuestionAnswering,
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "TransposerConfig",
+    "TransposerForCausalLM",
+    "TransposerForConditionalGeneration",
     "TransposerForMaskedLM",
     "TransposerForMultipleChoice",
     "TransposerForQuestionAnswering",

@@ -34,8 +34,29 @@ def transposition(w, config, x, ids):
     return linear(w, "output", y.reshape(length, -1))
 
 
+def causal_transposition(w, config, x, ids):
+    length, heads, width = len(x), config.num_heads, config.kernel_size
+    value, write, read = (linear(w, name, x).reshape(length, heads, -1) for name in ("value", "write", "read"))
+    gates = 2 * expit(linear(w, "gates", x)).reshape(length, 2, heads)
+    kernel, y = w["kernel"].reshape(heads, -1, width), np.zeros_like(value)
+    for t, h in np.ndindex(length, heads):
+        near = sum(kernel[h, :, -1 - back] * value[t - back, h] for back in range(min(width, t + 1)))
+        slots = softmax(write[: t + 1, h].clip(-30, 30), axis=0).T @ value[: t + 1, h]
+        y[t, h] = gates[t, 0, h] * near + gates[t, 1, h] * softmax(read[t, h]) @ slots * w["far_scale"][h, 0]
+    return linear(w, "output", y.reshape(length, -1))
+
+
+def source_slots(w, config, x, source):
+    heads = config.num_heads
+    value, write = (linear(w, name, source).reshape(len(source), heads, -1) for name in ("value", "write"))
+    read = linear(w, "read", x).reshape(len(x), heads, -1)
+    far = np.einsum("thk,shk,shd->thd", softmax(read, axis=2), softmax(write, axis=0), value) * w["far_scale"][:, 0]
+    return linear(w, "output", (2 * expit(linear(w, "gates", x))[..., None] * far).reshape(len(x), -1))
+
+
 def encoder(model, ids):
-    """The last states of a transposition model with the default embeddings and norms."""
+    """The last states of a transposition model, causal or not, with the default embeddings and norms."""
+    mixer = causal_transposition if model.config.is_decoder else transposition
 
     def norm(w, name, x):
         scaled = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + model.config.layer_norm_eps)
@@ -46,7 +67,7 @@ def encoder(model, ids):
     x = norm(w, "norm", x)
     for layer in model.layers:
         w = weights(layer)
-        x = norm(w, "mixer_norm", x + transposition(weights(layer.mixer), model.config, x, ids))
+        x = norm(w, "mixer_norm", x + mixer(weights(layer.mixer), model.config, x, ids))
         inner = linear(w, "up", x)
         x = norm(w, "norm", x + linear(w, "down", inner * (1 + erf(inner / np.sqrt(2))) / 2))
     return x

@@ -2,6 +2,7 @@ import pytest
 import torch
 from huggingface_hub.errors import StrictDataclassError
 from torch.testing import assert_close
+from transformers import DynamicCache
 
 from transposer_hf import TransposerModel
 
@@ -134,6 +135,7 @@ def test_position_ids_choose_rows_of_the_table():
         ("encoder_hidden_states", torch.zeros(1, 4, 24)),
         ("attention_mask", torch.ones(1, 4, 4)),
         ("is_causal", True),
+        ("cache", DynamicCache()),
         ("cu_seq_lens_q", torch.tensor([0, 2, 4])),
         ("inputs_embeds", torch.zeros(1, 4, 24)),
     ],
@@ -158,7 +160,9 @@ def test_an_argument_that_cannot_work_is_refused(name, value):
         ("pooling", {"pooling": "last"}),
         ("hidden_act", {"hidden_act": "step"}),
         ("hidden_dropout_prob", {"hidden_dropout_prob": 1.5}),
-        ("is_decoder", {"is_decoder": True}),
+        ("mixers", {"is_decoder": True, "mixers": "paper"}),
+        ("cross_mixer", {"cross_mixer": "paper"}),
+        ("add_cross_attention", {"add_cross_attention": True}),
         ("pad_token_id", {"pad_token_id": 99}),
     ],
 )

@@ -116,6 +116,9 @@ for name in ["AutoModel", *("AutoModelFor" + head for head in {HEADS})]:
     model = getattr(transformers, name).from_pretrained(name, trust_remote_code=True)
     assert type(model).__name__ == name.replace("AutoModelFor", "TransposerFor").replace("Auto", "Transposer")
     torch.testing.assert_close(model.base_model(**batch)[0], expected)
+for name in ("AutoModelForCausalLM", "AutoModelForSeq2SeqLM"):
+    model = getattr(transformers, name).from_pretrained("saved", trust_remote_code=True, decoder_start_token_id=1)
+    assert model.generate(batch["input_ids"], max_new_tokens=2).shape[1] in (92, 3)
 """
     environment = os.environ | {"HF_MODULES_CACHE": str(tmp_path / "modules")}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)

@@ -5,16 +5,9 @@ import random
 import pytest
 import torch
 from datasets import Dataset
-from transformers import AutoConfig, AutoModel, BertTokenizer
+from transformers import AutoConfig, AutoModel
 
-FILLER = [f"w{index}" for index in range(12)]
-CUES = ["good", "bad", "paris", "ada", "where"]
-
-
-@pytest.fixture(scope="session")
-def word_tokenizer():
-    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *CUES, *FILLER]
-    return BertTokenizer(vocab={token: index for index, token in enumerate(tokens)})
+from ..conftest import CUES, FILLER
 
 
 def save_encoder(folder, tokenizer, model_type, **shape):

@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModel, pipeline
 from transposer_hf import finetune, inspect
 from transposer_hf.workflows.inspect import examine
 
-from .conftest import FILLER
+from ..conftest import FILLER
 
 
 @pytest.fixture(scope="module")

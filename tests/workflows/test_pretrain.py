@@ -6,13 +6,14 @@ import pytest
 import torch
 from datasets import Dataset
 from safetensors.torch import load_file
-from transformers import AutoModelForMaskedLM, AutoTokenizer
+from transformers import AutoTokenizer
 
-from transposer_hf import TransposerConfig, finetune, pretrain
+from transposer_hf import TransposerConfig, export, finetune, inspect, predict, pretrain
 from transposer_hf.workflows import runs
-from transposer_hf.workflows.pretraining.masked import MaskedObjective
-from transposer_hf.workflows.pretraining.packing import MaskedBatches, pack
-from transposer_hf.workflows.pretraining.sizes import BASELINES, SIZES, baseline_of, count_parameters, for_tokenizer
+from transposer_hf.workflows.pretrain import texts_of
+from transposer_hf.workflows.pretraining.objectives import OBJECTIVES, Pupil
+from transposer_hf.workflows.pretraining.packing import CausalBatches, MaskedBatches, pack
+from transposer_hf.workflows.pretraining.sizes import SIZES, baseline_of, changed, count_parameters, for_tokenizer
 
 TINY = TransposerConfig(
     vocab_size=80, hidden_size=32, num_hidden_layers=1, intermediate_size=64, num_heads=2, num_slots=8
@@ -43,22 +44,46 @@ def test_it_learns_beside_a_baseline_and_its_result_can_be_used(tmp_path, phrase
     assert finetune(make_table(rows=20), tmp_path / "tuned", model=tmp_path / "model", epochs=1)["recipe"]["pretrained"]
 
 
-@pytest.mark.parametrize("name", ["transposer", *BASELINES])
-def test_the_loss_is_the_librarys_and_baselines_are_as_large(word_tokenizer, name):
+def test_a_decoder_learns_beside_gpt2_and_continues_text(tmp_path, phrases):
+    options = QUICK | {"config": changed(TINY, vocab_size=400), "objective": "causal", "baseline": "gpt2"}
+    ours, _ = pretrain(phrases, tmp_path / "model", tokens=60_000, **options)["models"].values()
+    assert ours["curve"][-1]["validation_loss"] < 0.7  # one word in three is a free choice of four: 0.46
+
+    (usage,) = re.findall(r"```python\n(.*?)```", (tmp_path / "model" / "README.md").read_text(), re.DOTALL)
+    names = {"print": len}
+    exec(usage.replace("'model'", repr(str(tmp_path / "model"))), names)
+    found = names["model"](["red fox runs blue", "green frog"], max_new_tokens=1, do_sample=False, batch_size=2)
+    assert [row[0]["generated_text"] for row in found] == ["red fox runs blue whale", "green frog jumps"]
+    for command, arguments in {export: ["a"], predict: [phrases, "a.csv"], inspect: ["red", "a.png"]}.items():
+        with pytest.raises(ValueError, match="is a decoder"):
+            command(tmp_path / "model", *arguments[:-1], tmp_path / arguments[-1])
+
+
+@pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind, goal in OBJECTIVES.items() for name in goal.heads])
+def test_the_loss_is_the_librarys_and_baselines_are_as_large(word_tokenizer, kind, name):
+    goal = OBJECTIVES[kind]
+
     def config(ours):
         ours = for_tokenizer(ours, word_tokenizer)
-        return ours if name == "transposer" else baseline_of(ours, name, word_tokenizer, 128)
+        return ours if name == "transposer" else baseline_of(ours, name, goal, word_tokenizer, 128)
 
     for size in SIZES.values():
-        expected = count_parameters(for_tokenizer(size.config(), word_tokenizer))
-        assert count_parameters(config(size.config())) == pytest.approx(expected, rel=0.01)
-    model = AutoModelForMaskedLM.from_config(config(TINY)).eval()
-    batch = MaskedBatches(np.arange(120).reshape(4, 30) % 17 + 5, word_tokenizer, 4, 0)[0]
-    torch.testing.assert_close(MaskedObjective(model)(**batch)["loss"], model(**batch).loss)
+        expected = count_parameters(for_tokenizer(size.config(), word_tokenizer), goal.model)
+        assert count_parameters(config(size.config()), goal.model) == pytest.approx(expected, rel=0.01)
+    model = goal.model(config(TINY)).eval()
+    batch = whole = goal.batches(np.arange(120).reshape(4, 30) % 17 + 5, word_tokenizer, 4, 0)[0]
+    if goal.batches is CausalBatches:  # the library shifts the labels itself
+        whole = dict.fromkeys(batch, torch.cat([batch["input_ids"][:, :1], batch["labels"]], 1))
+    torch.testing.assert_close(Pupil(model, goal)(**batch)["loss"], model(**whole).loss)
+
+
+def test_every_row_of_a_large_table_is_read_once():
+    texts = [f"text number {number}" for number in range(2500)]
+    assert sorted(texts_of(Dataset.from_dict({"text": texts}), (), None, 0)) == sorted(texts)
 
 
 def test_packing_and_masking(tmp_path, word_tokenizer):
-    pack(["good bad", "ada"] * 3000, word_tokenizer, tmp_path / "ids", most=14_000)
+    pack(["good bad", "ada"] * 3000, word_tokenizer, 3, tmp_path / "ids", most=14_000)
     ids = np.fromfile(tmp_path / "ids", np.uint32)
     assert word_tokenizer.decode(ids[:6]) == "good bad [SEP] ada [SEP] good"
     batch = MaskedBatches(ids.reshape(-1, 14), word_tokenizer, 1000, 0)[0]
@@ -73,7 +98,7 @@ def test_packing_and_masking(tmp_path, word_tokenizer):
 def test_an_interrupted_run_ends_with_the_same_weights_and_curve(tmp_path, monkeypatch, phrases, transposer_folder):
     options = QUICK | {"tokens": 5120, "tokenizer": transposer_folder}
     data = phrases.map(lambda row: {"text": row["text"].replace("fox", "good").replace("frog", "w1")})
-    whole, forward = pretrain(data, tmp_path / "whole", **options), MaskedObjective.forward
+    whole, forward = pretrain(data, tmp_path / "whole", **options), Pupil.forward
 
     def stopping(self, input_ids, labels):
         if self.tokens > 2000:
@@ -82,7 +107,7 @@ def test_an_interrupted_run_ends_with_the_same_weights_and_curve(tmp_path, monke
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(runs, "SAVE_SECONDS", 0)
-        patch.setattr(MaskedObjective, "forward", stopping)
+        patch.setattr(Pupil, "forward", stopping)
         pretrain(data, tmp_path / "stopped", **options)
     resumed = pretrain(data, tmp_path / "stopped", **options)
     curves = ([point["validation_loss"] for point in run["models"]["model"]["curve"]] for run in (whole, resumed))
@@ -104,6 +129,8 @@ def test_a_budget_of_minutes(tmp_path, phrases):
     [
         ({"minutes": 1, "tokens": 9}, "one budget"),
         ({"baseline": "gpt2"}, "bert, modernbert"),
+        ({"objective": "causal", "baseline": "bert"}, "one of: gpt2"),
+        ({"config": changed(TINY, is_decoder=True)}, "--objective causal"),
         ({"length": 512}, "at least 10,240"),
     ],
 )

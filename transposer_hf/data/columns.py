@@ -26,6 +26,11 @@ class Columns:
     pair: str | None = None
     label: str | None = None
 
+    @property
+    def inputs(self) -> list[str]:
+        """Every column that a model reads."""
+        return [*self.text, *([self.pair] if self.pair else [])]
+
 
 def find_columns(
     table: Dataset,

@@ -4,6 +4,8 @@ import transformers
 
 from .configuration_transposer import TransposerConfig
 from .modeling_transposer import (
+    TransposerForCausalLM,
+    TransposerForConditionalGeneration,
     TransposerForMaskedLM,
     TransposerForMultipleChoice,
     TransposerForQuestionAnswering,
@@ -15,6 +17,8 @@ from .modeling_transposer import (
 
 __all__ = [
     "TransposerConfig",
+    "TransposerForCausalLM",
+    "TransposerForConditionalGeneration",
     "TransposerForMaskedLM",
     "TransposerForMultipleChoice",
     "TransposerForQuestionAnswering",
@@ -26,6 +30,8 @@ __all__ = [
 
 transformers.AutoConfig.register(TransposerConfig.model_type, TransposerConfig)
 transformers.AutoModel.register(TransposerConfig, TransposerModel)
+transformers.AutoModelForCausalLM.register(TransposerConfig, TransposerForCausalLM)
+transformers.AutoModelForSeq2SeqLM.register(TransposerConfig, TransposerForConditionalGeneration)
 transformers.AutoModelForMaskedLM.register(TransposerConfig, TransposerForMaskedLM)
 transformers.AutoModelForMultipleChoice.register(TransposerConfig, TransposerForMultipleChoice)
 transformers.AutoModelForQuestionAnswering.register(TransposerConfig, TransposerForQuestionAnswering)

@@ -10,7 +10,14 @@ from transformers import PreTrainedConfig
 from transformers.activations import ACT2CLS
 
 MIXERS = ("transposition", "paper", "attention")
-HEADS = ("SequenceClassification", "TokenClassification", "QuestionAnswering", "MultipleChoice", "MaskedLM")
+HEADS = (
+    "SequenceClassification",
+    "TokenClassification",
+    "QuestionAnswering",
+    "MultipleChoice",
+    "MaskedLM",
+)  # of encoders
+GENERATORS = {"CausalLM": "CausalLM", "Seq2SeqLM": "ConditionalGeneration"}  # the Auto class's ending, and the model's
 
 
 def head_of(config: PreTrainedConfig) -> str | None:
@@ -42,10 +49,14 @@ class TransposerConfig(PreTrainedConfig):
         pooler_activation: if set, the pooled vector passes a dense layer with this activation, as in BERT's pooler.
         embedding_norm: whether the embeddings are normalised, as in BERT.
         final_norm: whether the last layer's states are normalised once more, as in `torch.nn.Transformer`.
+        scale_embedding: whether words are multiplied by the root of `hidden_size`, as in the classic Transformer.
+        is_decoder: whether tokens see only those before them. `TransposerForCausalLM` sets it.
+        cross_mixer: how an encoder-decoder's decoder reads the source: "transposition" (slots) or "attention".
     """
 
     model_type = "transposer"
     attribute_map = {"num_attention_heads": "num_heads"}  # noqa: RUF012
+    keys_to_ignore_at_inference = ["cache"]  # noqa: RUF012
 
     vocab_size: int = 30522
     hidden_size: int = 384
@@ -66,12 +77,18 @@ class TransposerConfig(PreTrainedConfig):
     pooler_activation: str | None = None
     embedding_norm: bool = True
     final_norm: bool = False
+    scale_embedding: bool = False
+    is_decoder: bool = False
+    cross_mixer: str = "transposition"
     layer_norm_eps: float = 1e-12
     hidden_dropout_prob: float | int = 0.1
     attention_probs_dropout_prob: float | int = 0.1
     classifier_dropout: float | int | None = None
     initializer_range: float = 0.02
     pad_token_id: int | None = 0
+    bos_token_id: int | None = None
+    eos_token_id: int | list[int] | None = None
+    decoder_start_token_id: int | None = None
     tie_word_embeddings: bool = True
 
     def __post_init__(self, **kwargs: Any) -> None:
@@ -81,12 +98,19 @@ class TransposerConfig(PreTrainedConfig):
             "AutoConfig": "configuration_transposer.TransposerConfig",
             "AutoModel": "modeling_transposer.TransposerModel",
             **{f"AutoModelFor{head}": f"modeling_transposer.TransposerFor{head}" for head in HEADS},
+            **{f"AutoModelFor{auto}": f"modeling_transposer.TransposerFor{name}" for auto, name in GENERATORS.items()},
         }
 
     @property
     def layer_mixers(self) -> list[str]:
         """The name of each layer's mixer."""
         return [self.mixers] * self.num_hidden_layers if isinstance(self.mixers, str) else self.mixers
+
+    @property
+    def layer_types(self) -> list[str]:
+        """What the library builds a decoder's cache from."""
+        kinds = ["full_attention" if mixer == "attention" else "linear_attention" for mixer in self.layer_mixers]
+        return (kinds * self.num_hidden_layers)[: self.num_hidden_layers]  # `validate_architecture` names a misfit
 
     def validate_architecture(self) -> None:
         """Called by `@strict`, and again by the model, since `from_pretrained` sets fields after construction."""
@@ -117,8 +141,14 @@ class TransposerConfig(PreTrainedConfig):
             self.positions != "none" or "attention" not in mixers or "transposition" in mixers,
             '"sinusoidal" or "learned": without a transposition layer, attention cannot see word order',
         )
-        for field in ("is_decoder", "add_cross_attention"):  # BERT's, which would otherwise be stored and ignored
-            require(field, not getattr(self, field, False), "False")
+        require("cross_mixer", self.cross_mixer in ("transposition", "attention"), '"transposition" or "attention"')
+        decodes = self.is_decoder or self.is_encoder_decoder
+        require("mixers", not (decodes and "paper" in mixers), 'without "paper" in a decoder, since it sees no prefix')
+        require(
+            "add_cross_attention",  # BERT's, which would otherwise be stored and ignored
+            not getattr(self, "add_cross_attention", False),
+            "False: use TransposerForConditionalGeneration",
+        )
         require(
             "max_position_embeddings",
             self.positions != "learned" or not hasattr(self, "max_position_embeddings"),

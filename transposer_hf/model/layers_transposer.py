@@ -1,11 +1,14 @@
 """The embeddings and the layer around a mixer. Both work on packed tokens, and their norms are BERT's."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from transformers.activations import ACT2FN
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .configuration_transposer import TransposerConfig
+from .decoding_transposer import CAUSAL_CLASSES, SOURCE_CLASSES, CausalLayout
 from .layout_transposer import Layout
 from .mixers_transposer import MIXER_CLASSES, Transposition
 from .operations_transposer import Linear, plain_inference, reuse
@@ -31,6 +34,7 @@ class TransposerEmbeddings(nn.Module):
     def __init__(self, config: TransposerConfig) -> None:
         super().__init__()
         size, self.kind, self.base = config.hidden_size, config.positions, config.position_base
+        self.scale = size**0.5 if config.scale_embedding else None
         self.words = nn.Embedding(config.vocab_size, size, config.pad_token_id)
         self.types = nn.Embedding(config.type_vocab_size, size) if config.type_vocab_size else None
         # Without positions, two rows tell a text's first token from the others.
@@ -49,6 +53,8 @@ class TransposerEmbeddings(nn.Module):
             return torch.add(x, rows, out=reuse(rows))
 
         x = self.words(layout.pack(words)) if words.ndim == 2 else layout.pack(words)
+        if self.scale:
+            x = x * self.scale
         if self.types is not None:
             x = add(x, self.types(torch.zeros_like(layout.place) if types is None else pack(types)))
         if places is not None and self.kind == "none":
@@ -71,9 +77,10 @@ class TransposerEmbeddings(nn.Module):
 class TransposerLayer(GradientCheckpointingLayer):
     """Mixes across tokens, then across features."""
 
-    def __init__(self, config: TransposerConfig, mixer: str) -> None:
+    def __init__(self, config: TransposerConfig, index: int) -> None:
         super().__init__()
-        self.mixer = MIXER_CLASSES[mixer](config)
+        name = config.layer_mixers[index]
+        self.mixer = CAUSAL_CLASSES[name](config, index) if config.is_decoder else MIXER_CLASSES[name](config)
         self.mixer_norm = layer_norm(config)
         self.up = Linear(config.hidden_size, config.intermediate_size)
         self.activation, self.is_gelu = activation(config.hidden_act), config.hidden_act == "gelu"
@@ -88,9 +95,33 @@ class TransposerLayer(GradientCheckpointingLayer):
 
     def finish(self, x: Tensor, update: Tensor) -> Tensor:
         """All that follows the mixer, which acts on each token alone."""
+        return self.feed_forward(self.mixer_norm(self.add(x, update)))
+
+    def add(self, x: Tensor, update: Tensor) -> Tensor:
         update = self.dropout(update)
-        x = self.mixer_norm(torch.add(x, update, out=reuse(update)))
+        return torch.add(x, update, out=reuse(update))
+
+    def feed_forward(self, x: Tensor) -> Tensor:
         inner = self.up(x)
         inner = torch.ops.aten.gelu_(inner) if self.is_gelu and plain_inference(x) else self.activation(inner)
-        update = self.dropout(self.down(inner))
-        return self.norm(torch.add(x, update, out=reuse(update)))
+        return self.norm(self.add(x, self.down(inner)))
+
+
+class TransposerReadingLayer(TransposerLayer):
+    """A decoder's layer that also reads the source, between its mixer and its feed-forward network."""
+
+    def __init__(self, config: TransposerConfig, index: int) -> None:
+        super().__init__(config, index)
+        self.index = index
+        self.cross_mixer: Any = SOURCE_CLASSES[config.cross_mixer](config)
+        self.cross_norm = layer_norm(config)
+
+    def forward(self, x: Tensor, layout: CausalLayout, source: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
+        x, cache = self.mixer_norm(self.add(x, self.mixer(x, layout))), layout.source_cache
+        if layout.past:
+            memory = cache.layers[self.index].keys, cache.layers[self.index].values
+        else:
+            memory = self.cross_mixer.remember(source, mask)
+            if cache is not None:
+                cache.update(*memory, self.index)
+        return self.feed_forward(self.cross_norm(self.add(x, self.cross_mixer.recall(x, layout, memory, mask))))

@@ -71,7 +71,7 @@ class Layout:
         self.dense = not self.has_padding and self.width % self.size == 0  # the chunks are views of the packed tokens
         if self.windowed or not self.dense:
             self._cut_chunks(counts.cumsum(0) - counts, window)
-        if "transposition" in config.layer_mixers:
+        if "transposition" in config.layer_mixers and not config.is_decoder:
             self._group_words(self.pack(words))
             if self.has_padding:
                 self._space_texts(self.text, self.batch, config.kernel_size // 2)
@@ -118,17 +118,18 @@ class Layout:
         self.others = others.clamp(min=1)  # [R, 1] how often the word occurs elsewhere in the text
         self.has_others = others[..., None] > 0  # [R, 1, 1] false only while tracing
 
-    def pack(self, padded: Tensor) -> Tensor:
-        """[B, L, ...] -> [N, ...]"""
+    def pack(self, padded: Tensor, index: Tensor | None = None) -> Tensor:
+        """[B, L, ...] -> [N, ...]. An `index` gives the tokens other places than the mask's."""
         flat = padded.flatten(0, 1)
-        return flat.index_select(0, self.index) if self.has_padding else flat
+        return flat.index_select(0, self.index if index is None else index) if self.has_padding else flat
 
-    def unpack(self, packed: Tensor, fill: float = 0.0) -> Tensor:
+    def unpack(self, packed: Tensor, fill: float = 0.0, index: Tensor | None = None) -> Tensor:
         """[N, F] -> [B, L, F], with `fill` at the padding."""
         if self.filler is not None:
             packed = packed.masked_fill(self.filler, fill)
         if self.has_padding:
-            packed = filled(packed, self.batch * self.width, fill).index_copy_(0, self.index, packed)
+            index = self.index if index is None else index
+            packed = filled(packed, self.batch * self.width, fill).index_copy_(0, index, packed)
         return packed.view(self.batch, self.width, -1)
 
     def chunk(self, packed: Tensor, zeros: bool = False) -> Tensor:

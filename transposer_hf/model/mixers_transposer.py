@@ -30,7 +30,45 @@ class Sums(NamedTuple):
     words: Tensor  # [groups, D] each repeated word's sum of values
 
 
-class Transposition(nn.Module):
+def by_head(padded: Tensor, heads: int) -> Tensor:
+    """[B, L, H * f] -> [B, H, L, f]"""
+    return padded.unflatten(2, (heads, -1)).transpose(1, 2)
+
+
+def readable(mask: Tensor) -> Tensor:
+    """[B, L] -> [B, 1, 1, L] for attention. An empty text reads its zeros, since some kernels give NaN for no key."""
+    return (mask | ~mask.any(1, keepdim=True))[:, None, None]
+
+
+class Slots(nn.Module):
+    """The projections of every mixer that tokens write slots with and read them from. Each branch has a gate."""
+
+    def __init__(self, config: TransposerConfig, branches: int) -> None:
+        super().__init__()
+        size, self.heads = config.hidden_size, config.num_heads
+        self.value = Linear(size, size)
+        self.write = Linear(size, self.heads * config.num_slots, bias=False)  # a bias cancels in W1
+        self.read = Linear(size, self.heads * config.num_slots)
+        self.gates = Linear(size, branches * self.heads)
+        self.output = Linear(size, size)
+        self.far_scale = nn.Parameter(torch.empty(self.heads, 1, size // self.heads))
+
+    def write_weights(self, x: Tensor) -> Tensor:
+        """exp(write), [N, H * K]"""
+        write = widen(self.write(x))
+        return torch.clamp(write, -WRITE_LIMIT, WRITE_LIMIT, out=reuse(write)).exp_()
+
+    def read_weights(self, x: Tensor) -> Tensor:
+        """W2, [N, H, K]"""
+        read = self.read(x).view(x.shape[0], self.heads, -1)
+        return torch.softmax(read, 2, read.dtype, out=reuse(read))
+
+    def gate(self, x: Tensor) -> tuple[Tensor, ...]:
+        """[N, H, 1] for each branch"""
+        return (2 * self.gates(x).sigmoid()).view(x.shape[0], -1, self.heads, 1).unbind(1)
+
+
+class Transposition(Slots):
     """Each token reads its neighbours (near), the text through slots (far) and its own word elsewhere (same).
 
     For one head, with V = value(x):
@@ -46,16 +84,10 @@ class Transposition(nn.Module):
     """
 
     def __init__(self, config: TransposerConfig) -> None:
-        super().__init__()
-        size, self.heads, self.global_heads = config.hidden_size, config.num_heads, config.num_global_heads
-        self.value = Linear(size, size)
-        self.write = Linear(size, self.heads * config.num_slots, bias=False)  # a bias cancels in W1
-        self.read = Linear(size, self.heads * config.num_slots)
-        self.gates = Linear(size, 3 * self.heads)
-        self.output = Linear(size, size)
+        super().__init__(config, branches=3)
+        size, self.global_heads = config.hidden_size, config.num_global_heads
         self.kernel = nn.Parameter(torch.empty(size, 1, config.kernel_size))
         self.shift = nn.Parameter(torch.empty(self.heads, 1, size // self.heads))
-        self.far_scale = nn.Parameter(torch.empty(self.heads, 1, size // self.heads))
         self.same_scale = nn.Parameter(torch.empty(size))
         self.same_bias = nn.Parameter(torch.empty(size))
 
@@ -93,16 +125,6 @@ class Transposition(nn.Module):
             value[piece.tokens] = finish(x[piece.tokens], update)
         return value
 
-    def write_weights(self, x: Tensor) -> Tensor:
-        """exp(write), [N, H * K]"""
-        write = widen(self.write(x))
-        return torch.clamp(write, -WRITE_LIMIT, WRITE_LIMIT, out=reuse(write)).exp_()
-
-    def read_weights(self, x: Tensor) -> Tensor:
-        """W2, [N, H, K]"""
-        read = self.read(x).view(x.shape[0], self.heads, -1)
-        return torch.softmax(read, 2, read.dtype, out=reuse(read))
-
     def gather(self, x: Tensor, value: Tensor, layout: Layout, words: Tensor | None = None) -> Sums:
         """Each chunk's own sums. Those of repeated words are added to `words`, if given."""
         weights, value = layout.chunk(self.write_weights(x), zeros=True), widen(value)  # [M, H, C, K]
@@ -113,8 +135,7 @@ class Transposition(nn.Module):
 
     def spread(self, x: Tensor, value: Tensor, near: Tensor, layout: Layout, sums: Sums) -> Tensor:
         """Takes the sums within each chunk's reach. It may overwrite them, and `near`."""
-        gates = 2 * self.gates(x).sigmoid()
-        gate_near, gate_far, gate_same = gates.view(-1, 3, self.heads, 1).unbind(1)  # [N, H, 1]
+        gate_near, gate_far, gate_same = self.gate(x)
         y = torch.mul(near, gate_near, out=reuse(near))
         y = torch.addcmul(y, self.far(x, layout, sums), gate_far, out=reuse(y))
         if layout.traced or layout.num_groups or torch.is_grad_enabled():  # DDP wants every parameter used
@@ -176,20 +197,21 @@ class Attention(nn.Module):
         self.value = Linear(size, size)
         self.output = Linear(size, size)
 
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool = False) -> Tensor:
+        """[B, H, L, d] each -> [B, L, D]"""
+        dropout = self.dropout if self.training else 0.0
+        return F.scaled_dot_product_attention(query, key, value, mask, dropout, causal).transpose(1, 2).flatten(2)
+
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         def attend(parts: Iterable[Tensor], mask: Tensor | None = None) -> Tensor:
-            """Queries, keys and values [B, L, D] -> [B, L, D]"""
-            query, key, value = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in parts)
-            y = F.scaled_dot_product_attention(query, key, value, mask, self.dropout if self.training else 0.0)
-            return y.transpose(1, 2).flatten(2)
+            query, key, value = (by_head(part, self.heads) for part in parts)
+            return self.attend(query, key, value, mask)
 
         parts = [project(x) for project in (self.query, self.key, self.value)]
         if x.is_cpu and not layout.traced and layout.batch * layout.width - len(x) > CALL_COST * layout.batch:
             texts = zip(*(part[None].split(layout.spans, 1) for part in parts), strict=True)
             return self.output(torch.cat(list(map(attend, texts)), 1)[0])
-        mask = None
-        if layout.has_padding:  # an empty text reads its zeros, since some kernels give NaN for no key at all
-            mask = (layout.mask | (layout.lengths == 0)[:, None])[:, None, None]
+        mask = readable(layout.mask) if layout.has_padding else None
         return self.output(layout.pack(attend(map(layout.unpack, parts), mask)))
 
     def weights(self, x: Tensor, layout: Layout) -> Tensor:

@@ -1,33 +1,39 @@
-"""The encoder and its heads. They share one file because `trust_remote_code` finds every class through it."""
+"""The stack of layers and its heads. They share one file because `trust_remote_code` finds every class through it."""
 
+import copy
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedModel
+from transformers import Cache, DynamicCache, EncoderDecoderCache, GenerationMixin, PreTrainedModel
 from transformers import initialization as init
 from transformers.modeling_outputs import (
     BaseModelOutputWithPooling,
+    CausalLMOutputWithPast,
     MaskedLMOutput,
     MultipleChoiceModelOutput,
     QuestionAnsweringModelOutput,
+    Seq2SeqLMOutput,
     SequenceClassifierOutput,
     TokenClassifierOutput,
 )
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.utils import can_return_tuple
 
 from .configuration_transposer import TransposerConfig
-from .layers_transposer import TransposerEmbeddings, TransposerLayer, activation, layer_norm
+from .decoding_transposer import CausalLayout
+from .layers_transposer import TransposerEmbeddings, TransposerLayer, TransposerReadingLayer, activation, layer_norm
 from .layout_transposer import Layout
-from .mixers_transposer import Transposition
-from .operations_transposer import widen
+from .mixers_transposer import Slots
+from .operations_transposer import Linear, widen
 from .pieces_transposer import cut
 
 # BERT accepts these, and ignoring one would silently give another result.
 REFUSED_ARGUMENTS = (
-    *("head_mask", "encoder_hidden_states", "encoder_attention_mask", "cache", "past_key_values", "is_causal"),
+    *("head_mask", "encoder_hidden_states", "encoder_attention_mask", "past_key_values", "is_causal"),
     *("cu_seq_lens_q", "cu_seq_lens_k", "seq_idx"),  # several texts packed into one row
 )
+FIRST_VALUES = {"shift": 0.5, "far_scale": 0.5, "same_scale": 0.0, "same_bias": 0.0}
 PADDING_LOGIT = -1e4  # no probability, and finite in float16
 
 
@@ -45,6 +51,19 @@ def counted(labelled: Tensor, given: Tensor | int | None = None) -> Tensor:
     return torch.as_tensor(labelled.sum() if given is None else given).clamp(min=1)
 
 
+def vocabulary_logits(head: nn.Module, encoded: Encoded, keep: int | Tensor = 0) -> Any:
+    """[B, L, vocabulary], or only for the last `keep` places, or those that it lists."""
+    if isinstance(keep, int) and keep == 0:
+        return encoded.layout.unpack(head(encoded.states))
+    states = encoded.layout.unpack(encoded.states)[:, slice(-keep, None) if isinstance(keep, int) else keep]
+    return head(states.flatten(0, 1)).unflatten(0, states.shape[:2])
+
+
+def next_token_loss(model: PreTrainedModel, logits: Tensor, following: Tensor, given: Tensor | int | None) -> Any:
+    count = counted(following != -100, given)
+    return model.loss_function(logits, None, logits.shape[-1], count, shift_labels=following.contiguous())
+
+
 def classifier_dropout(config: TransposerConfig) -> nn.Dropout:
     return nn.Dropout(config.hidden_dropout_prob if config.classifier_dropout is None else config.classifier_dropout)
 
@@ -53,29 +72,31 @@ class TransposerPreTrainedModel(PreTrainedModel):
     config: TransposerConfig
     base_model_prefix = "model"
     supports_gradient_checkpointing = True
-    _no_split_modules = ["TransposerEmbeddings", "TransposerLayer"]  # noqa: RUF012
+    _no_split_modules = ["TransposerEmbeddings", "TransposerLayer", "TransposerReadingLayer"]  # noqa: RUF012
     _supports_sdpa = True
 
     @torch.no_grad()
     def _init_weights(self, module: nn.Module) -> None:
         super()._init_weights(module)
-        if isinstance(module, Transposition):
-            # Random, so that from the first step each feature tells one neighbour from another.
-            init.copy_(module.kernel, torch.randn_like(module.kernel) * 0.7**module.distances)
-            init.constant_(module.shift, 0.5)
-            init.constant_(module.far_scale, 0.5)
-            init.zeros_(module.same_scale)
-            init.zeros_(module.same_bias)
+        for name, weight in module.named_parameters(recurse=False) if isinstance(module, Slots) else ():
+            if name == "kernel":  # random, so that from the first step each feature tells one neighbour from another
+                init.copy_(weight, torch.randn_like(weight) * 0.7**module.distances)  # type: ignore[operator]
+            else:
+                init.constant_(weight, FIRST_VALUES[name])
 
 
 class TransposerModel(TransposerPreTrainedModel):
-    """The encoder. It takes BERT's inputs and gives BERT's outputs, with zeros as the states of padding."""
+    """The encoder. It takes BERT's inputs and gives BERT's outputs, with zeros as the states of padding.
+
+    With `config.is_decoder`, each token sees only those before it.
+    """
 
     def __init__(self, config: TransposerConfig, add_pooling_layer: bool = True) -> None:
         super().__init__(config)
         config.validate_architecture()
         self.embeddings = TransposerEmbeddings(config)
-        self.layers = nn.ModuleList(TransposerLayer(config, mixer) for mixer in config.layer_mixers)
+        layer = TransposerReadingLayer if config.is_decoder and config.is_encoder_decoder else TransposerLayer
+        self.layers = nn.ModuleList(layer(config, index) for index in range(config.num_hidden_layers))
         self.norm = layer_norm(config, config.final_norm)
         self.pooler = nn.Sequential()
         if add_pooling_layer and config.pooler_activation:
@@ -99,8 +120,11 @@ class TransposerModel(TransposerPreTrainedModel):
         inputs_embeds: Tensor | None = None,
         output_hidden_states: bool | None = None,
         output_attentions: bool | None = None,
+        cache: Cache | None = None,
+        source: tuple[Tensor, Tensor] | None = None,
         **kwargs: Any,
     ) -> Encoded:
+        """`source` is the encoder's states and mask, for the decoder of an encoder-decoder."""
         words = input_ids if inputs_embeds is None else inputs_embeds
         if words is None or (input_ids is not None and inputs_embeds is not None):
             raise ValueError("Give exactly one of `input_ids` and `inputs_embeds`.")
@@ -108,16 +132,29 @@ class TransposerModel(TransposerPreTrainedModel):
             raise ValueError(
                 f"Expected a batch of texts with at least one token, but got the shape {list(words.shape)}."
             )
-        if attention_mask is not None and attention_mask.shape != words.shape[:2]:
-            raise ValueError(f"`attention_mask` is {list(attention_mask.shape)}, but must be {list(words.shape[:2])}.")
+        if cache is not None and not self.config.is_decoder:
+            raise ValueError("An encoder does not support `cache`. Leave it out.")
+        shape = [words.shape[0], words.shape[1] + (0 if cache is None else int(cache.get_seq_length()))]
+        if attention_mask is not None and list(attention_mask.shape) != shape:
+            raise ValueError(f"`attention_mask` is {list(attention_mask.shape)}, but must be {shape}.")
         for name in REFUSED_ARGUMENTS:
             if kwargs.get(name) is not None and kwargs[name] is not False:
                 raise ValueError(f"A Transposer does not support `{name}`. Leave it out.")
         keep = self.config.output_hidden_states if output_hidden_states is None else output_hidden_states
         weigh = self.config.output_attentions if output_attentions is None else output_attentions
 
-        layout = Layout(words, attention_mask, self.config)
-        pieces = cut(layout, self.config.kernel_size // 2) if "transposition" in self.config.layer_mixers else []
+        layout: Layout
+        others: tuple[Any, ...] = source or ()
+        if self.config.is_decoder:
+            if weigh:
+                raise ValueError("A decoder does not support `output_attentions`. Leave it out.")
+            if cache is not None and self.training and self.is_activation_checkpointing and torch.is_grad_enabled():
+                raise ValueError("Activation checkpointing would write the `cache` twice. Leave one of them out.")
+            layout = CausalLayout(words, attention_mask, self.config, cache)
+        else:
+            layout = Layout(words, attention_mask, self.config)
+            if "transposition" in self.config.layer_mixers:
+                others = (cut(layout, self.config.kernel_size // 2),)
         x = self.embeddings(words, token_type_ids, position_ids, layout)
         inputs, weights = [], []
         layer: Any
@@ -126,7 +163,7 @@ class TransposerModel(TransposerPreTrainedModel):
                 inputs.append(x)
             if weigh:
                 weights.append(layer.mixer.weights(x, layout))
-            x = layer(x, layout, pieces)
+            x = layer(x, layout, *others)
         x = self.norm(x)
         return Encoded(x, layout, tuple(map(layout.unpack, [*inputs, x])) if keep else None, tuple(weights) or None)
 
@@ -310,9 +347,131 @@ class TransposerForMaskedLM(TransposerPreTrainedModel):
         **kwargs: Any,
     ) -> MaskedLMOutput:
         encoded = self.model.encode(input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, **kwargs)
-        logits: Any = encoded.layout.unpack(self.decoder(self.transform(encoded.states)))
+        logits = vocabulary_logits(self.decoder, encoded._replace(states=self.transform(encoded.states)))
         loss = None
         if labels is not None:
             count = counted(labels != -100, kwargs.get("num_items_in_batch"))
             loss = self.loss_function(logits, labels, logits.shape[-1], num_items_in_batch=count)
         return MaskedLMOutput(loss, logits, encoded.hidden_states, encoded.attentions)
+
+
+class TransposerForCausalLM(TransposerPreTrainedModel, GenerationMixin):
+    """Predicts each next token. `labels` are the input's ids, which the loss shifts; -100 is ignored."""
+
+    _tied_weights_keys = {"lm_head.weight": "model.embeddings.words.weight"}  # noqa: RUF012
+
+    def __init__(self, config: TransposerConfig) -> None:
+        config.is_decoder, config.is_encoder_decoder = True, False
+        super().__init__(config)
+        self.loss_type = "ForCausalLM"
+        self.model = TransposerModel(config, add_pooling_layer=False)
+        self.lm_head = Linear(config.hidden_size, config.vocab_size, bias=False)
+        self.post_init()
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        labels: Tensor | None = None,
+        cache: Cache | None = None,
+        use_cache: bool | None = None,
+        logits_to_keep: int | Tensor = 0,
+        **kwargs: Any,
+    ) -> CausalLMOutputWithPast:
+        if use_cache and cache is None:
+            cache = DynamicCache(config=self.config)
+        encoded = self.model.encode(
+            input_ids, attention_mask, token_type_ids, inputs_embeds=inputs_embeds, cache=cache, **kwargs
+        )
+        logits, loss = vocabulary_logits(self.lm_head, encoded, logits_to_keep), None
+        if labels is not None:
+            following = kwargs.get("shift_labels")
+            if following is None:  # padding predicts nothing, not even the first token after it
+                following = nn.functional.pad(labels[:, 1:], (0, 1), value=-100).where(encoded.layout.mask, -100)
+            loss = next_token_loss(self, logits, following, kwargs.get("num_items_in_batch"))
+        return CausalLMOutputWithPast(loss, logits, cache, encoded.hidden_states)
+
+
+# With label smoothing, `Trainer` shifts the labels only for the classes named here. Unshifted, it learns to copy.
+MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[TransposerConfig.model_type] = TransposerForCausalLM.__name__
+
+
+class TransposerForConditionalGeneration(TransposerPreTrainedModel, GenerationMixin):
+    """An encoder, and a decoder of the same shape that reads it. They share their words, also with the output layer."""
+
+    _tied_weights_keys = {"lm_head.weight": "model.embeddings.words.weight"}  # noqa: RUF012
+
+    def __init__(self, config: TransposerConfig) -> None:
+        config.is_decoder, config.is_encoder_decoder = False, True
+        super().__init__(config)
+        self.loss_type, causal = "ForCausalLM", copy.deepcopy(config)
+        causal.is_decoder, causal.type_vocab_size = True, 0
+        self.model = TransposerModel(config, add_pooling_layer=False)  # under the name that opens a saved encoder
+        self.decoder = TransposerModel(causal, add_pooling_layer=False)
+        self.decoder.set_input_embeddings(None)
+        self.lm_head = Linear(config.hidden_size, config.vocab_size, bias=False)
+        self.post_init()
+
+    def get_encoder(self, modality: str | None = None) -> TransposerModel:
+        return self.model
+
+    def prepare_decoder_input_ids_from_labels(self, labels: Tensor) -> Tensor:
+        start = self.config.decoder_start_token_id
+        if start is None:
+            raise ValueError("Set `config.decoder_start_token_id`, the token that each output starts from.")
+        ids = nn.functional.pad(labels[:, :-1], (1, 0), value=start)
+        return ids.masked_fill(ids == -100, self.config.pad_token_id or 0)
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        decoder_input_ids: Tensor | None = None,
+        decoder_attention_mask: Tensor | None = None,
+        encoder_outputs: Any = None,
+        inputs_embeds: Tensor | None = None,
+        decoder_inputs_embeds: Tensor | None = None,
+        labels: Tensor | None = None,
+        cache: EncoderDecoderCache | None = None,
+        use_cache: bool | None = None,
+        **kwargs: Any,
+    ) -> Seq2SeqLMOutput:
+        if encoder_outputs is None:
+            encoder_outputs = self.model(input_ids, attention_mask, token_type_ids, None, inputs_embeds, **kwargs)
+        if decoder_inputs_embeds is None:
+            if decoder_input_ids is None and labels is not None:
+                decoder_input_ids = self.prepare_decoder_input_ids_from_labels(labels)
+            if decoder_input_ids is None:
+                raise ValueError("Give `labels`, `decoder_input_ids` or `decoder_inputs_embeds`.")
+            decoder_inputs_embeds = self.model.embeddings.words(decoder_input_ids)
+        if use_cache and cache is None:
+            cache = EncoderDecoderCache(DynamicCache(config=self.config), DynamicCache())
+        if cache is not None and not cache.get_seq_length():  # `generate` shapes this part like the mixers' own
+            cache.cross_attention_cache = DynamicCache()
+
+        states = encoder_outputs[0]
+        mask = states.new_ones(states.shape[:2]) if attention_mask is None else attention_mask
+        decoded = self.decoder.encode(
+            None,
+            decoder_attention_mask,
+            None,
+            None,
+            decoder_inputs_embeds,
+            cache=cache,
+            source=(states, mask != 0),
+            **kwargs,
+        )
+        logits = vocabulary_logits(self.lm_head, decoded)
+        return Seq2SeqLMOutput(
+            loss=None if labels is None else next_token_loss(self, logits, labels, kwargs.get("num_items_in_batch")),
+            logits=logits,
+            cache=cache,
+            decoder_hidden_states=decoded.hidden_states,
+            encoder_last_hidden_state=states,
+            encoder_hidden_states=getattr(encoder_outputs, "hidden_states", None),
+        )

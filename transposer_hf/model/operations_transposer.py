@@ -54,9 +54,11 @@ def add_into(size: int, index: Tensor, rows: Tensor, sums: Tensor | None = None)
     return sums.index_add_(0, index, rows)
 
 
-def convolve(rows: Tensor, kernel: Tensor, bias: Tensor | None = None, groups: int = 1) -> Tensor:
-    """`F.conv1d` that keeps the length, with features last: [B, T, F] and [F', F / groups, width] -> [B, T, F']"""
-    reach = kernel.shape[2] // 2
+def convolve(
+    rows: Tensor, kernel: Tensor, bias: Tensor | None = None, groups: int = 1, keep_length: bool = True
+) -> Tensor:
+    """`F.conv1d` with features last: [B, T, F] and [F', F / groups, width] -> [B, T, F']"""
+    reach = kernel.shape[2] // 2 if keep_length else 0
     if not rows.is_cpu:
         return F.conv1d(rows.mT.contiguous(), kernel, bias, padding=reach, groups=groups).mT
     # oneDNN is fastest on an image with channels last: forward if that is one line, and backward if it is one column.

@@ -47,12 +47,19 @@ class Budget(Progress):
 
 
 class BudgetTrainer(ResumableTrainer):
-    """Trains for `seconds`, or if that is None for `args.max_steps`, with a peak learning rate for each weight."""
+    """Trains for `seconds`, or if that is None for `args.max_steps`, on whole batches, with a rate for each weight."""
 
     def __init__(
-        self, *args: Any, rates: Mapping[torch.nn.Parameter, float], seconds: float | None, title: str, **kwargs: Any
+        self,
+        model: nn.Module,
+        args: TrainingArguments,
+        batches: Dataset,
+        *,
+        rates: Mapping[nn.Parameter, float],
+        seconds: float | None,
+        title: str,
     ) -> None:
-        super().__init__(*args, title=title, **kwargs)
+        super().__init__(model, args, itemgetter(0), batches, title=title)
         self.rates, self.budget = rates, seconds
 
     def create_progress(self, title: str) -> Progress:
@@ -115,7 +122,7 @@ def train_stage(
         for weight in objective.parameters():
             weight.requires_grad_(weight in rates)
         args.output_dir = str(folder)
-        trainer = BudgetTrainer(objective, args, itemgetter(0), batches, rates=rates, seconds=seconds, title=name)
+        trainer = BudgetTrainer(objective, args, batches, rates=rates, seconds=seconds, title=name)
         if callback:
             trainer.add_callback(callback(trainer))
         trainer.train()

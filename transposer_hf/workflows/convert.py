@@ -91,6 +91,7 @@ def convert(
     twin = teacher.twin.to(args.device)
     recipe = recipe or Recipe.default(twin, teacher.head, args.device)
     recipe = replace(recipe, learning_rate=learning_rate or recipe.learning_rate)
+    pair_teacher = recipe.pair_teacher and Teacher.open(recipe.pair_teacher).twin.to(args.device)
 
     results: dict[str, Any] = {
         "teacher": {
@@ -120,7 +121,7 @@ def convert(
             seed=f"{args.seed} {stage}",
         )
         args.max_steps = math.ceil(share * steps) if steps > 0 else len(lessons)
-        distiller = Distiller(student.base_model, twin, teacher.head, recipe, fit=stage == "fit")
+        distiller = Distiller(student.base_model, twin, teacher.head, recipe, stage == "fit", pair_teacher)
         seconds = None if steps > 0 else share * minutes * 60
         results["stages"][stage] = train_stage(
             run, stage, distiller, distiller.student, lessons, args, rates=distiller.rates(), seconds=seconds

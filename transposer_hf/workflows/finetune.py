@@ -6,11 +6,13 @@ import logging
 import math
 import shutil
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate.utils import broadcast_object_list
+from datasets import DatasetDict
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments, set_seed
 from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy
@@ -28,11 +30,15 @@ from .tables import Data, data_name, prepare
 
 logger = logging.getLogger(__name__)
 
-HEAD_POOLING = "max"  # of a new sequence head on a Transposer; a mean would drown one deciding sentence in a long text
 LEARNING_RATE = 1e-4
 RANDOM_START_LEARNING_RATE = 5e-4
 BATCH_SIZE = 32
 WARMUP = 0.1
+
+
+def default_pooling(splits: DatasetDict) -> str:
+    """Of a new sequence head. A mean drowns one deciding sentence in a long text, but compares two texts better."""
+    return "mean" if "pair" in splits["train"].column_names else "max"
 
 
 def default_epochs(rows: int, batch_size: int = BATCH_SIZE) -> int:
@@ -83,8 +89,12 @@ def load_for_task(
     config: PreTrainedConfig | None = None,
     layers: int | None = None,
     pooling: str | None = None,
+    new_pooling: str = "max",
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
-    """`model` under the task's head, or with `config` random weights of that shape, and `model`'s tokenizer."""
+    """`model` under the task's head, or with `config` random weights of that shape, and `model`'s tokenizer.
+
+    Without `pooling`, a classifier keeps its own, and any other Transposer gets `new_pooling`.
+    """
     tokenizer, shape = load_tokenizer(model), config or load_config(model)
     options = task.head_options()
     if layers is not None:
@@ -94,7 +104,7 @@ def load_for_task(
     if shape.model_type == "transposer":
         has_head = any(name.endswith("ForSequenceClassification") for name in shape.architectures or [])
         if task.problem_type is not None:
-            options["pooling"] = pooling or (shape.pooling if has_head else HEAD_POOLING)
+            options["pooling"] = pooling or (shape.pooling if has_head else new_pooling)
         options["mixers"] = shape.layer_mixers[:layers]
         tokenizer.model_max_length = VERY_LARGE_INTEGER  # or a borrowed tokenizer would bring its model's limit
     elif pooling is not None:
@@ -179,11 +189,12 @@ def finetune(
 
     # Both are loaded now, so that a mistyped baseline is found before anything trains.
     set_seed(seed)
-    models = {"model": load_for_task(job, model, config=shape, layers=layers, pooling=pooling)}
+    load = partial(load_for_task, job, new_pooling=default_pooling(splits))
+    models = {"model": load(model, config=shape, layers=layers, pooling=pooling)}
     names = {"model": public_name(model) if shape is None else shape.model_type}
     if baseline is not None:
         set_seed(seed)
-        models["baseline"] = load_for_task(job, baseline, config=None if shape is None else load_config(baseline))
+        models["baseline"] = load(baseline, config=None if shape is None else load_config(baseline))
         names["baseline"] = public_name(baseline)
 
     network, tokenizer = models["model"]

@@ -14,6 +14,7 @@ from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrained
 from .. import CHECKPOINTS, pretrained
 
 EXPORTED = "export.json"  # marks a folder from `export`
+GENERATING = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 DAMAGE = (SafetensorError, JSONDecodeError, UnpicklingError, UnicodeDecodeError, EOFError)
 
 
@@ -50,6 +51,15 @@ def opening(model: str | Path, part: str) -> Iterator[str]:
 def load_config(model: str | Path) -> PreTrainedConfig:
     with opening(model, "config") as source:
         return AutoConfig.from_pretrained(source, trust_remote_code=False)
+
+
+def encoder_config(model: str | Path, command: str) -> PreTrainedConfig:
+    """Refuses a model that generates text, which the command would otherwise use without its head."""
+    config = load_config(model)
+    generates = any(name.endswith(GENERATING) for name in config.architectures or [])
+    if generates or (command != "predict" and getattr(config, "is_decoder", False)):
+        raise ValueError(f"{model} is a decoder, and `{command}` takes encoders. For text from it, call `generate`.")
+    return config
 
 
 def load_tokenizer(model: str | Path) -> PreTrainedTokenizerBase:

@@ -1,25 +1,24 @@
-"""Pretrain an encoder from random weights on the masked objective, beside a baseline of the same size."""
+"""Pretrain an encoder or a decoder from random weights, beside a baseline of the same size."""
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from accelerate.utils import broadcast_object_list
-from transformers import AutoModelForMaskedLM, PreTrainedConfig, TrainingArguments, set_seed
+from transformers import PreTrainedConfig, TrainingArguments, set_seed
 from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
 
 from ..data import find_columns, stream
 from ..reports.pretraining import write_pretraining_card
 from .budget import batch_arguments, train_stage
 from .models import load_config, load_tokenizer, public_name
-from .pretraining.masked import HEADS, Curve, MaskedObjective
-from .pretraining.packing import MaskedBatches, pack, train_tokenizer
-from .pretraining.sizes import BASELINES, SIZES, baseline_of, for_tokenizer
+from .pretraining.objectives import OBJECTIVES, Curve, Pupil
+from .pretraining.packing import pack, train_tokenizer
+from .pretraining.sizes import SIZES, baseline_of, for_tokenizer
 from .runs import COMPLETE, Run, check_positive, describe_device, write_json
 from .tables import Data, data_name, open_data, read_texts, training_rows
 
@@ -35,19 +34,25 @@ def texts_of(data: Data, text: Sequence[str], encoding: str | None, seed: int) -
     name, names = data_name(data), None
     tables = stream(data, seed) if isinstance(data, str | Path) else None
     if tables is None:
-        table = training_rows(open_data(data, encoding), name).shuffle(seed, keep_in_memory=True)
-        tables = (table.select(range(at, min(at + 1000, len(table)))) for at in range(0, len(table), 1000))
+        rows = training_rows(open_data(data, encoding), name).shuffle(seed, keep_in_memory=True)
+        tables = (rows.select(range(at, min(at + 1000, len(rows)))) for at in range(0, len(rows), 1000))
     for table in tables:
         if names is None:
             columns = find_columns(table, name, text=text, labelled=False)
-            names = [*columns.text, *filter(None, [columns.pair])]
+            names = columns.inputs
         yield from filter(None, read_texts(table.select_columns(names)[:], names))
+
+
+def check_choice(flag: str, given: str, known: Collection[str]) -> None:
+    if given not in known:
+        raise ValueError(f'{flag} is "{given}". Choose one of: {", ".join(known)}.')
 
 
 def pretrain(
     data: Data,
     out: str | Path,
     *,
+    objective: str = "masked",
     minutes: float | None = None,
     tokens: float | None = None,
     size: str = "small",
@@ -69,30 +74,33 @@ def pretrain(
 
     Args:
         data: A file, a folder, a data set, or a Hub id, which is streamed.
+        objective: "masked" for an encoder, or "causal" for a decoder that generates text.
         minutes: The budget of each model; 10 unless `tokens` is given in its place.
         size: A key of `SIZES`: the model, and the defaults of `length`, `batch_size` and `learning_rate`.
         config: The model in place of the preset's: a Transposer or one of the baselines' architectures.
         tokenizer: A model whose tokenizer to use. Without it, one is trained.
-        baseline: "bert", "modernbert" or "fnet", to train on the same batches. It is scored but not saved.
+        baseline: "bert", "modernbert" or "fnet", or if causal "gpt2", to train on the same batches. It is not saved.
         length: Tokens in a row.
         batch_size: Rows a step, over all devices.
         args: Precision, optimiser, workers and logging.
     """
     check_positive(minutes=minutes, tokens=tokens, learning_rate=learning_rate, batch_size=batch_size)
-    for flag, given, known in (("--size", size, SIZES), ("--baseline", baseline or "bert", BASELINES)):
-        if given not in known:
-            raise ValueError(f'{flag} is "{given}". Choose one of: {", ".join(known)}.')
+    check_choice("--objective", objective, OBJECTIVES)
+    goal = OBJECTIVES[objective]
+    check_choice("--size", size, SIZES)
+    check_choice("--baseline", baseline or goal.baselines[0], goal.baselines)
     if minutes and tokens:
         raise ValueError("Give one budget: --minutes or --tokens.")
     if length is not None and length < 8:
         raise ValueError(f"--length is {length}, and must be at least 8.")
     preset = SIZES[size]
     shape = load_config(Path(config)) if isinstance(config, str | Path) else config or preset.config()
-    if shape.model_type not in HEADS:
-        raise ValueError(f"--config is for a {shape.model_type}. These can be pretrained: {', '.join(HEADS)}.")
+    check_choice("The architecture of --config", shape.model_type, goal.heads)
+    if objective == "masked" and getattr(shape, "is_decoder", False):
+        raise ValueError("--config is for a decoder. Pass --objective causal.")
     words = load_tokenizer(tokenizer) if tokenizer else None
-    if words and None in (words.cls_token_id, words.sep_token_id, words.mask_token_id, words.pad_token_id):
-        raise ValueError(f"The tokenizer of {tokenizer} lacks a start, separator, mask or padding token.")
+    if words and (lacking := [name for name in goal.special_tokens if getattr(words, f"{name}_token") is None]):
+        raise ValueError(f"The tokenizer of {tokenizer} has no {lacking[0]}_token, which a {objective} model needs.")
 
     args, length = batch_arguments(out, args, seed, weight_decay=0.01, ddp_timeout=PATIENCE), length or preset.length
     rows = math.ceil((batch_size or preset.rows) / args.world_size)
@@ -103,6 +111,7 @@ def pretrain(
     needed = math.ceil(tokens or (seconds or 0) * FASTEST.get(args.device.type, FASTEST["cpu"]) * args.world_size)
     rate = learning_rate or preset.learning_rate
     results: dict[str, Any] = {
+        "objective": objective,
         "data": data_name(data),
         "tokenizer": tokenizer and public_name(tokenizer),
         "budget": {"tokens": needed} if tokens else {"minutes": minutes or MINUTES},
@@ -114,12 +123,15 @@ def pretrain(
 
     opening = hashlib.sha256(ascii(list(islice(texts(), 1000))).encode()).hexdigest()
     run = Run(out, [results, opening, shape.to_dict(), baseline, args.world_size], overwrite=overwrite)
-    corpus = run.stage("corpus")
+    corpus, block = run.stage("corpus"), length + goal.batches.surplus
     if run.is_main and not (corpus / COMPLETE).exists():
-        words = words or train_tokenizer(texts(), shape.vocab_size)
+        words = words or train_tokenizer(goal.blank_tokenizer(), texts(), shape.vocab_size)
         words.model_max_length = VERY_LARGE_INTEGER
         words.save_pretrained(corpus)
-        pack(texts(), words, corpus / "ids", needed + (HELD_BACK_ROWS + FEWEST_ROWS) * length)
+        end = getattr(words, f"{goal.special_tokens[0]}_token_id")
+        pack(
+            texts(), words, end, corpus / "ids", (needed // length + HELD_BACK_ROWS + FEWEST_ROWS) * max(block, length)
+        )
         count = (corpus / "ids").stat().st_size // 4
         if count < FEWEST_ROWS * length:
             raise ValueError(
@@ -128,24 +140,24 @@ def pretrain(
         write_json(corpus / COMPLETE, count)
     run.processes.wait_for_everyone()
     words, ids = load_tokenizer(corpus), np.memmap(corpus / "ids", np.uint32, "r")
-    blocks = ids[: len(ids) - len(ids) % (length - 2)].reshape(-1, length - 2)
+    blocks = ids[: len(ids) - len(ids) % block].reshape(-1, block)
     held = min(HELD_BACK_ROWS, len(blocks) // 10)
-    batches, held_back = MaskedBatches(blocks[held:], words, rows, args.seed), MaskedBatches(blocks[:held], words, 8, 0)
+    batches, held_back = goal.batches(blocks[held:], words, rows, args.seed), goal.batches(blocks[:held], words, 8, 0)
     validation = [held_back[number] for number in range(math.ceil(held / 8))]
 
     configs = {"model": for_tokenizer(shape, words)}
     if baseline:
-        configs["baseline"] = baseline_of(configs["model"], baseline, words, length)
+        configs["baseline"] = baseline_of(configs["model"], baseline, goal, words, length)
     results |= {"device": describe_device(args), "corpus_tokens": blocks[held:].size, "models": {}}
     models = {}
     for role, shape in configs.items():
         set_seed(args.seed)
-        models[role] = AutoModelForMaskedLM.from_config(shape, dtype=torch.float32, trust_remote_code=False)
+        models[role] = goal.model(shape)
         args.max_steps = math.ceil(needed / (step * length)) if tokens else len(batches) // step
         taken = train_stage(
             run,
             role,
-            MaskedObjective(models[role]),
+            Pupil(models[role], goal),
             models[role],
             batches,
             args,
@@ -159,8 +171,10 @@ def pretrain(
     if run.is_main:
         with run.finish() as folder:
             models["model"].save_pretrained(folder)
+            if words.pad_token is None:  # as GPT-2's, which could then not make a batch
+                words.pad_token, words.padding_side = words.eos_token, "left"
             words.save_pretrained(folder)
             write_json(folder / "results.json", results)
-            write_pretraining_card(folder, public_name(out), results, str(words.mask_token))
+            write_pretraining_card(folder, public_name(out), results, words.special_tokens_map.get("mask_token"))
     (results,) = broadcast_object_list([results])
     return results

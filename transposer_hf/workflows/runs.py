@@ -47,7 +47,9 @@ def has_bf16() -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def training_arguments(output_dir: str | Path, **overrides: Any) -> TrainingArguments:
+def training_arguments(
+    output_dir: str | Path, kind: type[TrainingArguments] = TrainingArguments, **overrides: Any
+) -> Any:
     """The defaults of every command. `ResumableTrainer` does the saving and shows the progress."""
     defaults: dict[str, Any] = {
         "seed": SEED,
@@ -62,7 +64,7 @@ def training_arguments(output_dir: str | Path, **overrides: Any) -> TrainingArgu
         "remove_unused_columns": False,
         "dataloader_pin_memory": torch.cuda.is_available(),
     }
-    return TrainingArguments(output_dir=str(output_dir), **defaults | overrides)
+    return kind(output_dir=str(output_dir), **defaults | overrides)
 
 
 def describe_device(args: TrainingArguments) -> str:

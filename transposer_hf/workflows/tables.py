@@ -67,7 +67,7 @@ def read_texts(batch: Mapping[str, list[Any]], names: Sequence[str], *, words: b
 
 def read_inputs(table: Dataset, columns: Columns, *, words: bool = False) -> list[tuple[Any, str | None]]:
     """Each row's text, and its pair if there is such a column."""
-    batch = table.select_columns([*columns.text, *([columns.pair] if columns.pair else [])])[:]
+    batch = table.select_columns(columns.inputs)[:]
     pairs = read_texts(batch, [columns.pair]) if columns.pair else [None] * len(table)
     return list(zip(read_texts(batch, columns.text, words=words), pairs, strict=True))
 

@@ -27,6 +27,8 @@ class Recipe:
     inner_weight: float = 1.0  # of the states before the last layer's, together, beside 1 for the last
     output_weight: float = 1.0  # of the pooled vector, and of the logits
     noise: float = 0.02
+    pair_teacher: str | None = None  # a cross-encoder with the same tokenizer and depth, whose states pairs also teach
+    pair_weight: float = 1.0
     mix: dict[str, float] = field(default_factory=lambda: {"sentence": 45, "paragraph": 25, "pair": 25, "document": 5})
 
     @classmethod
@@ -54,11 +56,19 @@ class Distiller(nn.Module):
     tokens: Tensor  # seen so far; a buffer, so that a resumed run goes on counting
 
     def __init__(
-        self, student: TransposerModel, teacher: PreTrainedModel, head: str | None, recipe: Recipe, fit: bool
+        self,
+        student: TransposerModel,
+        teacher: PreTrainedModel,
+        head: str | None,
+        recipe: Recipe,
+        fit: bool,
+        pair_teacher: Any = None,
     ) -> None:
         super().__init__()
         self.student, self.head, self.recipe, self.fit = student, head, recipe, fit
-        self.__dict__["teacher"] = teacher  # no submodule, so that checkpoints leave it out
+        self.__dict__ |= {"teacher": teacher, "pair_teacher": pair_teacher}  # not submodules, so not in checkpoints
+        width = student.config.hidden_size
+        self.maps = nn.ModuleList(nn.Linear(width, width) for _ in (student.layers if pair_teacher and not fit else ()))
         # Student layer i stands for the teacher's layers from bounds[i] up to bounds[i + 1].
         self.bounds = np.linspace(0, teacher.config.num_hidden_layers, len(student.layers) + 1).round().astype(int)
         self.register_buffer("tokens", torch.tensor(0))
@@ -73,7 +83,7 @@ class Distiller(nn.Module):
         new = {
             weight for module in self.modules() if isinstance(module, Transposition) for weight in module.parameters()
         }
-        rates = {}
+        rates = dict.fromkeys(self.maps.parameters(), 2 * self.recipe.learning_rate)
         for name, weight in self.student.named_parameters():
             if weight not in new:
                 multiple = 0 if self.fit and not (shallower and "layers." in name) else 1 / 3
@@ -83,7 +93,9 @@ class Distiller(nn.Module):
                 rates[weight] = multiple * self.recipe.learning_rate
         return rates
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor) -> dict[str, Tensor]:
+    def forward(
+        self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor, joined_mask: Tensor | None = None
+    ) -> dict[str, Tensor]:
         layout = Layout(input_ids, attention_mask, self.student.config)
         self.tokens += len(layout.text)
 
@@ -95,6 +107,11 @@ class Distiller(nn.Module):
 
         with torch.no_grad():
             targets = itemgetter(*self.bounds)(states(self.teacher.base_model))
+        if joined_mask is not None:
+            kept = layout.pack(joined_mask.view_as(attention_mask)).nonzero().squeeze(1)
+            targets = [target.index_select(0, kept) for target in targets]
+            input_ids, token_type_ids = input_ids.view_as(joined_mask), token_type_ids.view_as(joined_mask)
+            layout = Layout(input_ids, joined_mask, self.student.config)
         if self.fit:
             outputs = [layer(x, layout) for layer, x in zip(self.student.layers, targets, strict=False)]
             return {"loss": torch.stack(list(map(error, outputs, targets[1:]))).mean()}
@@ -103,7 +120,13 @@ class Distiller(nn.Module):
         *inner, last = map(error, outputs, targets[1:])
         results = map(error, self.results(outputs[-1], layout), self.results(targets[-1], layout))
         inner_error = sum(inner) / max(len(inner), 1)
-        return {"loss": last + self.recipe.inner_weight * inner_error + self.recipe.output_weight * sum(results)}
+        loss = last + self.recipe.inner_weight * inner_error + self.recipe.output_weight * sum(results)
+        if self.maps and token_type_ids.any():
+            with torch.no_grad():
+                others = itemgetter(*self.bounds)(states(self.pair_teacher.base_model))[1:]
+            errors = [error(project(x), other) for project, x, other in zip(self.maps, outputs, others, strict=True)]
+            loss = loss + self.recipe.pair_weight * torch.stack(errors).mean()
+        return {"loss": loss}
 
     def results(self, states: Tensor, layout: Layout) -> list[Tensor]:
         """What users take from the last states: the pooled vector, the logits, or both."""

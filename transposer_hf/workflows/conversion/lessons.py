@@ -15,13 +15,15 @@ from ...data.corpus import Corpus
 from .teacher import Teacher
 
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+JOINED = (8, 32)  # the fewest and most paragraphs in a join
 
 
 class Lessons(Dataset[dict[str, Tensor]]):
     """Endless padded batches. Each depends on the seed and its number alone, so that a run can resume anywhere.
 
     Args:
-        mix: The share of batches that each of the corpus's kinds of text gets.
+        mix: The share of batches that each of the corpus's kinds of text gets, and "join": unrelated
+            paragraphs, which the student reads as long texts and the teacher one by one.
         tokens: A batch ends once it has this many real tokens, or else, if `rows` is given, that many rows.
         noise: The share of words swapped for random ones, so that the student meets words that the corpus lacks.
     """
@@ -55,9 +57,9 @@ class Lessons(Dataset[dict[str, Tensor]]):
         point = number * GOLDEN_RATIO % 1 * sum(self.mix.values())  # so that any few steps in a row have the mix
         kind = next(kind for kind, end in zip(self.mix, accumulate(self.mix.values()), strict=True) if point < end)
         rows: list[Encoding] = []
-        count = 0
-        while len(rows) < self.rows if self.rows else count < self.tokens:
-            text, pair = self.corpus.draw(kind, random)
+        count, joined = 0, random.randint(*JOINED) if kind == "join" else 1
+        while (len(rows) < self.rows if self.rows else count < self.tokens) or len(rows) % joined:
+            text, pair = self.corpus.draw("paragraph" if kind == "join" else kind, random)
             rows.append(self.tokenizer.encode(random.choice(self.prompts) + text, pair))
             count += len(rows[-1])
 
@@ -77,4 +79,10 @@ class Lessons(Dataset[dict[str, Tensor]]):
             hidden = generator.random(ids.shape) < generator.uniform(0, 0.2, (len(ids), 1))
             ids[hidden & np.isin(ids, self.words)] = self.mask_id
         batch = {"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": types}
+        if joined > 1:  # the same ids in fewer rows, each with only its outer two special tokens
+            inner = (np.arange(mask.shape[1]) > 0) & (np.arange(mask.shape[1]) < lengths[:, None] - 1)
+            inner[::joined, 0] = inner[np.arange(joined - 1, len(rows), joined), lengths[joined - 1 :: joined] - 1] = (
+                True
+            )
+            batch["joined_mask"] = inner.reshape(len(rows) // joined, -1)
         return {name: torch.from_numpy(array) for name, array in batch.items()}
