@@ -1,4 +1,4 @@
-"""Write the tables of docs/performance.md from the JSON files here.
+"""Write the tables and the plot of docs/performance.md from the JSON files here.
 
 Usage: python -m benchmarks.tables
 """
@@ -7,11 +7,20 @@ import json
 from pathlib import Path
 from typing import Any
 
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
+
 from training.comparisons import origin
 from training.jobs import ROOT, fill
+from transposer_hf.reports.figures import png
 from transposer_hf.reports.tables import markdown_table
 
+from .interfaces import IN_TURNS, START_UP, WHOLE
+from .runners import CONTROL, RANDOM
 from .speed import MIXED
+from .stock import BERT, MINI, MINILM, WINDOWS
+
+Results = dict[str, Any]
 
 
 def recorded(name: str) -> Any:
@@ -43,8 +52,88 @@ def long() -> str:
     return f"{markdown_table([['work', 'tokens a second', 'peak GB'], *rows])}\n\nFrom {origin(results.values())}."
 
 
+def named(results: Results, *kinds: str) -> Results:
+    return {title: row for title, row in results.items() if title.partition(":")[0] in kinds}
+
+
+def by_length(results: Results) -> list[Results]:
+    return sorted(named(results, "length").values(), key=lambda row: row["tokens"])
+
+
+def over(row: Results, name: str) -> str:
+    return f"{row['speedups'][name]:.2f}x" if name in row["speedups"] else ""
+
+
+def peak(row: Results, name: str) -> str:
+    return f"{row['models'][name]['peak_mib']:,.0f}"
+
+
+def interfaces(results: Results) -> str:
+    """On long documents, MiniLM reads windows and BERT the whole text. Elsewhere they are one model."""
+    rows = [["work", "mini, ms", "over MiniLM", "over BERT", "mini, MiB", "MiniLM, MiB", "share of matmul rate"]]
+    chosen = named(results, *IN_TURNS, *WHOLE)
+    for title, row in chosen.items():
+        teacher, time = WINDOWS if WINDOWS in row["models"] else MINILM, 1000 * row["models"][MINI]["seconds"]
+        ratios, peaks = (over(row, name) for name in (teacher, BERT)), (peak(row, name) for name in (MINI, teacher))
+        rows.append([title, f"{time:,.0f}", *ratios, *peaks, f"{row['share']:.0%}"])
+    rates = " or ".join(sorted({f"{row['matmul_gflops']:,.0f}" for row in chosen.values()}))
+    return (
+        f"{markdown_table(rows)}\n\nThe machine multiplies float32 matrices at {rates} GFLOP/s. `transposer --help` "
+        f"answers in {results[START_UP]['models']['--help']['seconds']:.2f} s. From {origin(results.values())}."
+    )
+
+
+def architectures(results: Results) -> str:
+    peers, rows = (CONTROL, *RANDOM), named(results, "model")
+    body = [[title, *(over(row, name) for name in peers)] for title, row in rows.items()]
+    return markdown_table([["work", *(f"over {name}" for name in peers)], *body])
+
+
+def goals(results: Results) -> str:
+    rows = [["comparison", "ours", "peer", "STS-B kept, ours / peer", "measured", "goal", "met"]]
+    for result in named(results, "goal").values():
+        for title, row in result["goals"].items():
+            kept = f"{row['kept']:.1%} / {row['peer_kept']:.1%}" if "kept" in row else ""
+            met = "yes" if row["met"] else "no"
+            rows.append([title, row["ours"], row["peer"], kept, f"{row['speedup']:.2f}x", f"{row['goal']:g}x", met])
+    return markdown_table(rows)
+
+
+def lengths(results: Results) -> str:
+    peers = (BERT, *RANDOM, WINDOWS)
+    rows = [["tokens", "mini, tokens a second", *(f"over {name}" for name in peers), "mini, MiB", "BERT, MiB"]]
+    for row in by_length(results):
+        amounts = (f"{amount:,.0f}" for amount in (row["tokens"], row["tokens"] / row["models"][MINI]["seconds"]))
+        rows.append([*amounts, *(over(row, name) for name in peers), peak(row, MINI), peak(row, BERT)])
+    return markdown_table(rows)
+
+
+def plot(results: Results) -> Figure:
+    rows, figure = by_length(results), Figure((10, 4), layout="constrained")
+    tokens, (rate, memory) = [row["tokens"] for row in rows], figure.subplots(1, 2)
+    for name, marker in zip(rows[0]["models"], "osD^v", strict=True):
+        found = [row["models"][name] for row in rows]
+        style = {"label": name, "marker": marker, "linewidth": 3 if name == MINI else 1.2}
+        rate.loglog(tokens, [count / x["seconds"] for count, x in zip(tokens, found, strict=True)], **style)
+        memory.loglog(tokens, [max(x["peak_mib"], 1) for x in found], **style)
+    for axis, title in ((rate, "Tokens a second"), (memory, "Peak memory without the weights, MiB")):
+        axis.set(title=title, xlabel="tokens in the text")
+        axis.set_xticks(tokens, [f"{count:,}" for count in tokens])
+        axis.minorticks_off()
+        axis.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axis.yaxis.set_major_formatter("{x:,.0f}")
+        axis.grid(alpha=0.3)
+    rate.legend()
+    return figure
+
+
 def main() -> None:
-    fill(ROOT / "docs" / "performance.md", {"speed": speed(), "long": long()})
+    parts = {"speed": speed(), "long": long()}
+    if Path(__file__).with_name("interfaces.json").exists():
+        results = recorded("interfaces")
+        parts |= {table.__name__: table(results) for table in (interfaces, architectures, goals, lengths)}
+        (ROOT / "docs" / "performance.png").write_bytes(png(plot(results)))
+    fill(ROOT / "docs" / "performance.md", parts)
 
 
 if __name__ == "__main__":
