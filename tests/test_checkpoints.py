@@ -21,7 +21,7 @@ def test_a_saved_checkpoint_opens_whole_and_gives_its_outputs(name):
     model, loading = getattr(transposer_hf, architecture).from_pretrained(FOLDER / name, output_loading_info=True)
     assert not any(loading.values())
     saved = load_file(FOLDER / name / "outputs.safetensors")
-    inputs = {key: saved.pop(key) for key in ("input_ids", "attention_mask", "token_type_ids")}
+    inputs = {key: saved.pop(key) for key in list(saved) if key.endswith(("_ids", "_mask"))}
     assert_close(dict(model(**inputs)), saved, atol=1e-4, rtol=0)
 
 

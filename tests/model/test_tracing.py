@@ -14,7 +14,7 @@ BATCHES = [((1,), "right"), ((12, 12), "right"), ((5, 40, 0), "left"), ((150, 7,
     ids=["pure", "hybrid"],
 )
 def test_onnx_runs_any_batch_and_length(options, tmp_path):
-    model = build(**options)
+    model = build(**options).requires_grad_("mixers" in options)  # only without gradients does the graph branch
     shape = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
     example = pad(texts(50, 70, 9))
     torch.onnx.export(model, kwargs=example, f=tmp_path / "model.onnx", dynamic_shapes=dict.fromkeys(example, shape))

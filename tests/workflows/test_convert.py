@@ -4,6 +4,7 @@ import os
 import random
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -22,7 +23,7 @@ from transposer_hf import convert, predict
 from transposer_hf.data.corpus import Corpus
 from transposer_hf.model.configuration_transposer import HEADS
 from transposer_hf.workflows import budget, runs
-from transposer_hf.workflows.conversion.distil import Distiller, Recipe
+from transposer_hf.workflows.conversion.distil import Distiller, Recipe, error
 from transposer_hf.workflows.conversion.lessons import Lessons
 from transposer_hf.workflows.conversion.teacher import Teacher
 from transposer_hf.workflows.conversion.weights import FAMILIES, first_student
@@ -165,6 +166,44 @@ def test_only_a_masked_model_learns_from_masks(head, tmp_path, text):
     batch = Lessons(Corpus([read_source(text, (), None)]), Teacher.open(tmp_path), RECIPE.mix, tokens=4000)[0]
     share = (batch["input_ids"] == 4).sum() / batch["attention_mask"].sum()
     assert 0.05 < share < 0.1 if head else share == 0
+
+
+def test_a_join_is_one_text_to_the_student_and_many_to_the_teacher(tmp_path, text):
+    save_teacher(tmp_path)
+    teacher = Teacher.open(tmp_path)
+    batch = Lessons(Corpus([read_source(text, (), None)]), teacher, {"join": 1}, tokens=900)[0]
+    alone = [row[mask == 1] for row, mask in zip(batch["input_ids"], batch["attention_mask"], strict=True)]
+    student, count = first_student(teacher.twin, 3, ()), len(alone) // len(batch["joined_mask"])
+    ours, theirs = [], []
+    for start in range(0, len(alone), count):
+        rows = alone[start : start + count]
+        parts = [slice(row is not rows[0], None if row is rows[-1] else -1) for row in rows]
+        ours.append(student(torch.cat([row[part] for row, part in zip(rows, parts, strict=True)])[None])[0][0])
+        theirs += [teacher.model(row[None])[0][0, part] for row, part in zip(rows, parts, strict=True)]
+    distiller = Distiller(student, teacher.twin, None, Recipe(inner_weight=0, output_weight=0), fit=False)
+    assert len(ours) > 1 and count >= 8
+    assert_close(distiller(**batch)["loss"], error(torch.cat(ours), torch.cat(theirs)))
+
+
+def test_a_pair_teacher_changes_what_pairs_teach_and_nothing_else(tmp_path, text):
+    save_teacher(tmp_path / "teacher")
+    save_teacher(tmp_path / "cross", head="SequenceClassification")
+    save_teacher(tmp_path / "shallow", num_hidden_layers=2)
+    teacher, corpus = Teacher.open(tmp_path / "teacher"), Corpus([read_source(text, (), None)])
+    student, cross = first_student(teacher.twin, 3, ()), teacher.companion(tmp_path / "cross")
+    for kind in ("pair", "sentence"):
+        batch = Lessons(corpus, teacher, {kind: 1}, tokens=100)[0]
+        plain, taught = (Distiller(student, teacher.twin, None, RECIPE, False, x)(**batch) for x in (None, cross))
+        assert taught["loss"] > plain["loss"] if kind == "pair" else taught["loss"] == plain["loss"]
+    with pytest.raises(ValueError, match="depth"):
+        teacher.companion(tmp_path / "shallow")
+
+    recipe = replace(RECIPE, pair_teacher=str(tmp_path / "cross"), mix={"pair": 1, "join": 1})
+    args = runs.training_arguments(tmp_path, max_steps=4, use_cpu=True)
+    results = convert(
+        tmp_path / "teacher", text, tmp_path / "out", layers=1, keep_attention=[0], recipe=recipe, args=args
+    )
+    assert (results["recipe"]["pair_teacher"], results["recipe"]["mix"]) == ("cross", {"pair": 1})  # no join would fit
 
 
 def test_a_pretraining_checkpoint_keeps_its_masked_head(tmp_path):

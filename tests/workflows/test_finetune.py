@@ -181,11 +181,12 @@ def test_a_text_past_a_learned_table_is_refused_before_training(tmp_path, make_t
         finetune(make_table(), tmp_path / "out", model=transposer_folder, config=tmp_path, test=test)
 
 
-def test_the_default_is_mini_with_max_pooling(tmp_path, make_table):
-    results = finetune(make_table(rows=24), tmp_path, epochs=1, layers=1)
+@pytest.mark.parametrize(("kind", "pooling"), [("classification", "max"), ("pairs", "mean")])
+def test_the_default_is_mini_with_the_pooling_that_suits_the_rows(tmp_path, make_table, kind, pooling):
+    results = finetune(make_table(kind, rows=24), tmp_path, epochs=1, layers=1)
     config = AutoConfig.from_pretrained(tmp_path)
     assert (results["models"]["model"]["name"], results["recipe"]["pretrained"]) == ("mini", True)
-    assert (config.layer_mixers, config.pooling) == (["transposition"], "max")
+    assert (config.layer_mixers, config.pooling) == (["transposition"], pooling)
 
 
 def test_robertas_limit_allows_for_its_position_offset(word_tokenizer):

@@ -24,8 +24,8 @@ class CausalLayout(Layout):
 
     def __init__(self, words: Tensor, mask: Tensor | None, config: TransposerConfig, cache: Any) -> None:
         """`mask` [B, P + L] covers the cached tokens too."""
-        self.cache = cache.self_attention_cache if isinstance(cache, EncoderDecoderCache) else cache
-        self.source_cache = getattr(cache, "cross_attention_cache", None)
+        self.cache: Any = cache.self_attention_cache if isinstance(cache, EncoderDecoderCache) else cache
+        self.source_cache: Any = getattr(cache, "cross_attention_cache", None)
         self.past = 0 if cache is None else int(cache.get_seq_length())
         super().__init__(words, None if mask is None else mask[:, self.past :], config)
         self.whole_mask, self.aligned = mask, self.text * self.width + self.place

@@ -3,6 +3,8 @@
 Shapes: B texts padded to L, N packed tokens, M chunks of C tokens, H heads, R tokens whose word repeats in their text.
 """
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -22,6 +24,18 @@ def chunk_size(lengths: list[int], window: int) -> int:
     if longest <= 2 * window:
         costs[longest] = len(lengths) * (longest + WHOLE_COST)
     return min(costs, key=costs.__getitem__)
+
+
+def traced_reach(sums: Tensor, lengths: Tensor, global_heads: int) -> Tensor:
+    """`Layout.reach` where each chunk is a window, and each text has as many."""
+    shape, sums = sums.shape, sums.unflatten(0, (lengths.shape[0], -1))
+    windows = F.pad(sums[:, :, global_heads:], (0, 0) * 3 + (1, 1))
+    parts = (
+        [sums[:, :, :global_heads].sum(1, keepdim=True).expand_as(sums[:, :, :global_heads])] if global_heads else []
+    )
+    if global_heads < sums.shape[2]:
+        parts.append(windows[:, :-2] + windows[:, 1:-1] + windows[:, 2:])
+    return torch.cat(parts, 2).reshape(shape)
 
 
 class Layout:
@@ -172,16 +186,18 @@ class Layout:
 
     def reach(self, sums: Tensor, global_heads: int) -> Tensor:
         """For each chunk and head, the total of `sums` over the chunks within its reach: [M, H, ...] -> [M, H, ...]"""
+        if self.traced:
+            reach = partial(traced_reach, global_heads=global_heads)
+            if sums.requires_grad or not torch.compiler.is_exporting():  # gradients do not export through `torch.cond`
+                return reach(sums, self.lengths)
+            # A graph skips this for short texts, whose slots hold more numbers than their tokens.
+            return torch.cond(self.width == self.size, lambda own, _: own.clone(), reach, (sums, self.lengths))
         if self.whole:
             return sums
         if not self.windowed or global_heads == self.heads:
             return self.total(sums).index_select(0, self.chunk_text)
-        if self.traced:
-            windows = F.pad(sums[:, global_heads:].unflatten(0, (self.batch, -1)), (0, 0) * 3 + (1, 1))
-            nearby = (windows[:, :-2] + windows[:, 1:-1] + windows[:, 2:]).flatten(0, 1)
-        else:
-            windows = add_into(self.num_windows, self.chunk_window, sums[:, global_heads:])
-            nearby = (windows[:-2] + windows[1:-1] + windows[2:]).index_select(0, self.chunk_window - 1)
+        windows = add_into(self.num_windows, self.chunk_window, sums[:, global_heads:])
+        nearby = (windows[:-2] + windows[1:-1] + windows[2:]).index_select(0, self.chunk_window - 1)
         if not global_heads:
             return nearby
         return torch.cat([self.total(sums[:, :global_heads]).index_select(0, self.chunk_text), nearby], 1)

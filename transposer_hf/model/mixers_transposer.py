@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from .configuration_transposer import TransposerConfig
 from .layout_transposer import Layout
-from .operations_transposer import Linear, add_into, convolve, reuse, widen, without_autocast
+from .operations_transposer import Linear, add_into, convolve, filled, reuse, widen, without_autocast
 from .pieces_transposer import Piece
 
 # With write logits this small, a softmax over tokens is a plain float32 sum that needs no running maximum.
@@ -105,12 +105,11 @@ class Transposition(Slots):
 
     def in_pieces(self, x: Tensor, layout: Layout, pieces: list[Piece], finish: Callable[..., Tensor]) -> Tensor:
         """`finish(x, self(x, layout))`, with no other tensor of their size. Not for gradients."""
-        value, sums = torch.empty_like(x), None
+        value, sums, chunks = filled(x, len(x), 0), None, len(layout.chunk_text)
         for piece in pieces:
             part = value[piece.tokens] = self.value(x[piece.tokens])
             slots, weights, words = self.gather(x[piece.tokens], part, piece, sums and sums.words)
-            shape = (len(layout.chunk_text), *slots.shape[1:3])
-            sums = sums or Sums(slots.new_empty(*shape, slots.shape[3]), weights.new_empty(*shape, 1), words)
+            sums = sums or Sums(filled(slots, chunks, 0), filled(weights, chunks, 0), words)
             sums.slots[piece.chunks], sums.weights[piece.chunks] = slots, weights
         assert sums is not None
         for few in (*sums.slots.split(4, 2), sums.weights):

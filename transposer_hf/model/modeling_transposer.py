@@ -59,11 +59,6 @@ def vocabulary_logits(head: nn.Module, encoded: Encoded, keep: int | Tensor = 0)
     return head(states.flatten(0, 1)).unflatten(0, states.shape[:2])
 
 
-def next_token_loss(model: PreTrainedModel, logits: Tensor, following: Tensor, given: Tensor | int | None) -> Any:
-    count = counted(following != -100, given)
-    return model.loss_function(logits, None, logits.shape[-1], count, shift_labels=following.contiguous())
-
-
 def classifier_dropout(config: TransposerConfig) -> nn.Dropout:
     return nn.Dropout(config.hidden_dropout_prob if config.classifier_dropout is None else config.classifier_dropout)
 
@@ -355,17 +350,35 @@ class TransposerForMaskedLM(TransposerPreTrainedModel):
         return MaskedLMOutput(loss, logits, encoded.hidden_states, encoded.attentions)
 
 
-class TransposerForCausalLM(TransposerPreTrainedModel, GenerationMixin):
-    """Predicts each next token. `labels` are the input's ids, which the loss shifts; -100 is ignored."""
+class TransposerGenerator(TransposerPreTrainedModel, GenerationMixin):
+    """A stack of layers, and an output layer that shares its words."""
 
     _tied_weights_keys = {"lm_head.weight": "model.embeddings.words.weight"}  # noqa: RUF012
 
     def __init__(self, config: TransposerConfig) -> None:
-        config.is_decoder, config.is_encoder_decoder = True, False
         super().__init__(config)
         self.loss_type = "ForCausalLM"
-        self.model = TransposerModel(config, add_pooling_layer=False)
+        self.model = TransposerModel(config, add_pooling_layer=False)  # under the name that opens a saved encoder
         self.lm_head = Linear(config.hidden_size, config.vocab_size, bias=False)
+
+    def adjust_generation_fn(self, *args: Any, **kwargs: Any) -> None:
+        """The library reads these ids from the saved files alone, and misses those given to `from_pretrained`."""
+        super().adjust_generation_fn(*args, **kwargs)  # type: ignore[misc]
+        for name in ("bos_token_id", "eos_token_id", "decoder_start_token_id"):
+            if getattr(self.generation_config, name) is None:
+                setattr(self.generation_config, name, getattr(self.config, name))
+
+    def next_token_loss(self, logits: Tensor, following: Tensor, given: Tensor | int | None) -> Any:
+        count = counted(following != -100, given)
+        return self.loss_function(logits, None, logits.shape[-1], count, shift_labels=following.contiguous())
+
+
+class TransposerForCausalLM(TransposerGenerator):
+    """Predicts each next token. `labels` are the input's ids, which the loss shifts; -100 is ignored."""
+
+    def __init__(self, config: TransposerConfig) -> None:
+        config.is_decoder, config.is_encoder_decoder = True, False
+        super().__init__(config)
         self.post_init()
 
     @can_return_tuple
@@ -391,7 +404,7 @@ class TransposerForCausalLM(TransposerPreTrainedModel, GenerationMixin):
             following = kwargs.get("shift_labels")
             if following is None:  # padding predicts nothing, not even the first token after it
                 following = nn.functional.pad(labels[:, 1:], (0, 1), value=-100).where(encoded.layout.mask, -100)
-            loss = next_token_loss(self, logits, following, kwargs.get("num_items_in_batch"))
+            loss = self.next_token_loss(logits, following, kwargs.get("num_items_in_batch"))
         return CausalLMOutputWithPast(loss, logits, cache, encoded.hidden_states)
 
 
@@ -399,20 +412,16 @@ class TransposerForCausalLM(TransposerPreTrainedModel, GenerationMixin):
 MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[TransposerConfig.model_type] = TransposerForCausalLM.__name__
 
 
-class TransposerForConditionalGeneration(TransposerPreTrainedModel, GenerationMixin):
+class TransposerForConditionalGeneration(TransposerGenerator):
     """An encoder, and a decoder of the same shape that reads it. They share their words, also with the output layer."""
-
-    _tied_weights_keys = {"lm_head.weight": "model.embeddings.words.weight"}  # noqa: RUF012
 
     def __init__(self, config: TransposerConfig) -> None:
         config.is_decoder, config.is_encoder_decoder = False, True
         super().__init__(config)
-        self.loss_type, causal = "ForCausalLM", copy.deepcopy(config)
+        causal = copy.deepcopy(config)
         causal.is_decoder, causal.type_vocab_size = True, 0
-        self.model = TransposerModel(config, add_pooling_layer=False)  # under the name that opens a saved encoder
         self.decoder = TransposerModel(causal, add_pooling_layer=False)
-        self.decoder.set_input_embeddings(None)
-        self.lm_head = Linear(config.hidden_size, config.vocab_size, bias=False)
+        self.decoder.set_input_embeddings(None)  # it is given the embeddings
         self.post_init()
 
     def get_encoder(self, modality: str | None = None) -> TransposerModel:
@@ -468,7 +477,7 @@ class TransposerForConditionalGeneration(TransposerPreTrainedModel, GenerationMi
         )
         logits = vocabulary_logits(self.lm_head, decoded)
         return Seq2SeqLMOutput(
-            loss=None if labels is None else next_token_loss(self, logits, labels, kwargs.get("num_items_in_batch")),
+            loss=None if labels is None else self.next_token_loss(logits, labels, kwargs.get("num_items_in_batch")),
             logits=logits,
             cache=cache,
             decoder_hidden_states=decoded.hidden_states,

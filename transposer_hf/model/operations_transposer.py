@@ -1,5 +1,6 @@
 """Tensor operations in the forms that a CPU runs fastest. Each gives the result of its plain form."""
 
+import math
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
@@ -40,10 +41,11 @@ def widen(x: Tensor) -> Tensor:
 
 
 def filled(like: Tensor, rows: int, fill: float) -> Tensor:
-    """Rows like those of `like`. Many zeros come from `calloc`, and cost no time or memory until they are written."""
-    if fill == 0 and plain_cpu(like) and (size := rows * like.shape[1] * like.element_size()) >= MANY_BYTES:
-        return torch.from_numpy(np.zeros(size, np.uint8)).view(like.dtype).view(rows, -1).detach()
-    return like.new_full((rows, like.shape[1]), fill)
+    """Rows like those of `like`. Many zeros come from NumPy: they cost nothing until written, and get huge pages."""
+    shape = (rows, *like.shape[1:])
+    if fill == 0 and plain_cpu(like) and (size := math.prod(shape) * like.element_size()) >= MANY_BYTES:
+        return torch.from_numpy(np.zeros(size, np.uint8)).view(like.dtype).view(shape).detach()
+    return like.new_full(shape, fill)
 
 
 def add_into(size: int, index: Tensor, rows: Tensor, sums: Tensor | None = None) -> Tensor:

@@ -98,13 +98,15 @@ class Embedding:
         return embedding
 
     def select(self, output: Any, mask: Tensor) -> Tensor:
+        if "sentence_embedding" in output:  # from an exported graph
+            return output["sentence_embedding"]
         states, real = output["last_hidden_state"].float(), mask.bool()[..., None]  # [B, L, D], [B, L, 1]
         if self.pooling == "first":
             pooled = states[:, 0]
         elif self.pooling == "max":
             pooled = states.masked_fill(~real, -torch.inf).amax(1)
         else:
-            pooled = (states * real).sum(1) / real.sum(1).clamp(min=1)
+            pooled = (real.mT.float() @ states).squeeze(1) / real.sum(1).clamp(min=1)
         return F.normalize(pooled, dim=-1) if self.normalize else pooled
 
     def decode(self, example: Example, values: np.ndarray) -> tuple[Any, ...]:

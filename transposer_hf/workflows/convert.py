@@ -91,7 +91,9 @@ def convert(
     twin = teacher.twin.to(args.device)
     recipe = recipe or Recipe.default(twin, teacher.head, args.device)
     recipe = replace(recipe, learning_rate=learning_rate or recipe.learning_rate)
-    pair_teacher = recipe.pair_teacher and Teacher.open(recipe.pair_teacher).twin.to(args.device)
+    if student.config.positions == "learned":  # a join would not fit its table
+        recipe = recipe.without_joins()
+    pair_teacher = recipe.pair_teacher and teacher.companion(recipe.pair_teacher).to(args.device)
 
     results: dict[str, Any] = {
         "teacher": {
@@ -104,7 +106,8 @@ def convert(
         "sentence_transformers": bool(teacher.modules),
         "mixers": student.config.layer_mixers,
         "data": [data_name(source) for source in sources],
-        "recipe": asdict(recipe) | {"rows": batch_size, "seed": args.seed},
+        "recipe": asdict(replace(recipe, pair_teacher=recipe.pair_teacher and public_name(recipe.pair_teacher)))
+        | {"rows": batch_size, "seed": args.seed},
         "budget": {"steps": steps} if steps > 0 else {"minutes": minutes},
     }
     run = Run(out, {"results": results, "text": corpus.digest(), "processes": args.world_size}, overwrite=overwrite)

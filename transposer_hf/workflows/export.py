@@ -101,13 +101,14 @@ def export(
         tokenizer.backend_tokenizer.no_truncation()  # the last call's would be saved
         tokenizer.save_pretrained(folder)
         copy_files(source, [*module_files(source), "README.md", "results.json"], folder)
-        expected = [rows_of(served(**batch), batch["attention_mask"], head) for batch in batches]
         outputs = list(served(**example))
 
         write_graph(served, example, outputs, folder / GRAPH)
-        graph, difference = Exported(folder), 0.0
+        graph, difference, expected = Exported(folder), 0.0, []
         for batch in batches:
-            for ours, theirs in zip(graph(**batch).values(), served(**batch).values(), strict=True):
+            reference = served(**batch)
+            expected.append(rows_of(reference, batch["attention_mask"], head))
+            for ours, theirs in zip(graph(**batch).values(), reference.values(), strict=True):
                 gap = ((ours - theirs).abs().max() / theirs.abs().max().clamp(min=1)).nan_to_num(torch.inf)
                 difference = max(difference, float(gap))
         if difference > TOLERANCE:

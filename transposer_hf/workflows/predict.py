@@ -50,10 +50,10 @@ def columns_for(
 
 def load_network(model: str | Path, task: Task | None) -> nn.Module:
     record = Path(resolve_model(model)) / EXPORTED
-    if record.exists() and (task or "last_hidden_state" in json.loads(record.read_text())["outputs"]):
+    if record.exists() and (task or "sentence_embedding" in json.loads(record.read_text())["outputs"]):
         from .onnx.graphs import Exported  # it needs the `export` extra
 
-        return Exported(resolve_model(model))
+        return Exported(resolve_model(model), None if task else ["sentence_embedding"])
     return load_model(task.auto_class if task else AutoModel, model).to(PartialState().device)
 
 
@@ -87,7 +87,6 @@ def predict(
     columns = columns_for(config, table, data_name(data), text, pair)
 
     parts = [columns.text, *([[columns.pair]] if columns.pair else [])]
-    names = [name for part in parts for name in part]
     texts = (
         row for batch in table.iter(ROWS) for row in zip(*(read_texts(batch, part) for part in parts), strict=True)
     )
@@ -112,7 +111,7 @@ def predict(
     counts = {"rows": len(table), "without_text": 0, "cut": 0}
 
     def batches(progress: tqdm) -> Iterator[dict[str, list[Any]]]:
-        for batch in blocks(table, names):
+        for batch in blocks(table, columns.inputs):
             texts = read_texts(batch, columns.text, words=words)
             pairs = read_texts(batch, [columns.pair]) if columns.pair else None
             rows = [row for row, text in enumerate(texts) if text and (pairs is None or pairs[row])]

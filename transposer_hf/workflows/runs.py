@@ -51,6 +51,7 @@ def training_arguments(
     output_dir: str | Path, kind: type[TrainingArguments] = TrainingArguments, **overrides: Any
 ) -> Any:
     """The defaults of every command. `ResumableTrainer` does the saving and shows the progress."""
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape of batch, which outlasts the step
     defaults: dict[str, Any] = {
         "seed": SEED,
         "optim": "adamw_torch_fused",

@@ -1,6 +1,6 @@
 """Training the student: first each layer alone on the teacher's states, then the whole model on its own."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import Any, Self
 
@@ -27,9 +27,12 @@ class Recipe:
     inner_weight: float = 1.0  # of the states before the last layer's, together, beside 1 for the last
     output_weight: float = 1.0  # of the pooled vector, and of the logits
     noise: float = 0.02
-    pair_teacher: str | None = None  # a cross-encoder with the same tokenizer and depth, whose states pairs also teach
-    pair_weight: float = 1.0
+    pair_teacher: str | None = None  # a cross-encoder of the same shape, whose states the student also learns on pairs
+    pair_weight: float = 2.0
     mix: dict[str, float] = field(default_factory=lambda: {"sentence": 45, "paragraph": 25, "pair": 25, "document": 5})
+
+    def without_joins(self) -> Self:
+        return replace(self, mix={kind: share for kind, share in self.mix.items() if kind != "join"})
 
     @classmethod
     def default(cls, teacher: PreTrainedModel, head: str | None, device: torch.device) -> Self:
@@ -53,6 +56,7 @@ class Distiller(nn.Module):
     """The student's encoder with its loss. Heads are the teacher's, and do not change."""
 
     teacher: Any  # a Transposer with attention in every layer, under any head
+    pair_teacher: Any  # the same of the recipe's cross-encoder, or None
     tokens: Tensor  # seen so far; a buffer, so that a resumed run goes on counting
 
     def __init__(

@@ -53,8 +53,7 @@ def compare(ours: Tensor, theirs: Tensor, head: str | None, problem: str | None)
 
 @torch.no_grad()
 def agreement(student: PreTrainedModel, teacher: Teacher, held_back: Corpus, recipe: Recipe) -> dict[str, Any]:
-    mix = {kind: share for kind, share in recipe.mix.items() if kind != "join"}
-    lessons = Lessons(held_back, teacher, mix, tokens=recipe.tokens)
+    lessons = Lessons(held_back, teacher, recipe.without_joins().mix, tokens=recipe.tokens)
     batches = [{name: x.to(student.device) for name, x in lessons[i].items()} for i in range(AGREEMENT_BATCHES)]
     ours, theirs = (torch.cat([results_of(model, b, teacher) for b in batches]) for model in (student, teacher.model))
     measure, values = compare(ours, theirs, teacher.head, teacher.twin.config.problem_type)

@@ -66,6 +66,17 @@ class Teacher:
             )
         return cls(source, bert.eval(), as_transposer(bert, head, pooling), load_tokenizer(model), head, modules)
 
+    def companion(self, model: str) -> Any:
+        """Another model's twin, which can read the same batches and be matched layer by layer."""
+        other = self.open(model)
+        fields = ("num_hidden_layers", "hidden_size", "type_vocab_size")
+        same = all(getattr(other.twin.config, name) == getattr(self.twin.config, name) for name in fields)
+        if not same or other.tokenizer.get_vocab() != self.tokenizer.get_vocab() or other.limit < self.limit:
+            raise ValueError(f"{model} must have the teacher's vocabulary, depth, width, token types and length.")
+        if self.twin.config.type_vocab_size < 2:
+            raise ValueError("A `pair_teacher` needs models with two token types, which tell a batch of pairs.")
+        return other.twin
+
     @property
     def limit(self) -> int:
         """The longest text to learn from, in tokens."""

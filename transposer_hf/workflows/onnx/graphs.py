@@ -48,15 +48,15 @@ def write_graph(model: Served, example: dict[str, Tensor], outputs: list[str], p
 
 
 class Exported(nn.Module):
-    """Runs a folder from `export` on the CPU."""
+    """Runs a folder from `export` on the CPU. It returns the named `outputs`, or all."""
 
-    def __init__(self, folder: str | Path) -> None:
+    def __init__(self, folder: str | Path, outputs: list[str] | None = None) -> None:
         super().__init__()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
         self.session = onnxruntime.InferenceSession(Path(folder) / GRAPH, options, ["CPUExecutionProvider"])
+        self.outputs = outputs or [output.name for output in self.session.get_outputs()]
 
     def forward(self, **batch: Tensor) -> dict[str, Tensor]:
         inputs = {needed.name: batch[needed.name].numpy() for needed in self.session.get_inputs()}
-        outputs = zip(self.session.get_outputs(), self.session.run(None, inputs), strict=True)
-        return {output.name: torch.from_numpy(values) for output, values in outputs}
+        return dict(zip(self.outputs, map(torch.from_numpy, self.session.run(self.outputs, inputs)), strict=True))

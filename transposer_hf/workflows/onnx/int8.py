@@ -23,16 +23,19 @@ class Int8Linear(nn.Module):
         super().__init__()
         weight, self.scales = in_steps(plain.weight, WEIGHT_STEPS)
         self.weight, self.bias = weight.T.contiguous(), plain.bias
-        self.step, self.zero = torch.tensor(1 / STEPS), torch.tensor(ZERO, dtype=torch.uint8)
+        self.one, self.zero = torch.tensor(1.0), torch.tensor(ZERO, dtype=torch.uint8)
 
     def forward(self, x: Tensor) -> Tensor:
-        peaks = x.abs().amax(-1, keepdim=True).clamp(min=1e-12)
-        steps = symbolic("QuantizeLinear", (x / peaks, self.step, self.zero), dtype=torch.uint8, shape=x.shape)
-        y = peaks * symbolic(
+        if x.ndim > 2:
+            return self(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
+        step = x.abs().amax(1).clamp(min=1e-12) / STEPS
+        zeros = self.zero.expand(step.shape)
+        steps = symbolic("QuantizeLinear", (x, step, zeros), {"axis": 0}, dtype=torch.uint8, shape=x.shape)
+        y = step[:, None] * symbolic(
             "com.microsoft::MatMulIntegerToFloat",
-            (steps, self.weight, self.step, self.scales, self.zero),
+            (steps, self.weight, self.one, self.scales, self.zero),
             dtype=torch.float32,
-            shape=(*x.shape[:-1], len(self.scales)),
+            shape=(x.shape[0], len(self.scales)),
             version=1,
         )
         return y if self.bias is None else y + self.bias

@@ -11,7 +11,7 @@ from ...model import TransposerConfig
 from .objectives import Objective
 
 # GPT-2's own activation, as one operation and not seven.
-BASELINE_FIELDS = {"gpt2": {"activation_function": "gelu_pytorch_tanh", "use_cache": False}}
+BASELINE_FIELDS: dict[str, dict[str, Any]] = {"gpt2": {"activation_function": "gelu_pytorch_tanh", "use_cache": False}}
 
 
 @dataclass(frozen=True)
