@@ -10,6 +10,8 @@ from transformers import (
     AutoModelForCausalLM,
     AutoModelForSeq2SeqLM,
     DataCollatorForSeq2Seq,
+    DataCollatorWithFlattening,
+    DynamicCache,
     Seq2SeqTrainer,
     Seq2SeqTrainingArguments,
     Trainer,
@@ -112,9 +114,10 @@ def test_the_cache_does_not_grow():
 
 @every_decoder
 @every_search
-def test_a_batch_generates_what_each_prompt_does_alone_and_without_a_cache(options, search, device):
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_batch_generates_what_each_prompt_does_alone_and_without_a_cache(options, search, side, device):
     model, rows = causal(tie_word_embeddings=False, **options).to(device), texts(1, 9, 40)
-    together = model.generate(**to(pad(rows, "left"), device), max_new_tokens=8, **search)[:, -8:]
+    together = model.generate(**to(pad(rows, side), device), max_new_tokens=8, **search)[:, -8:]
     assert len(together.unique()) > 3
     for row, found in zip(rows, together, strict=True):
         assert model.generate(row[None].to(device), max_new_tokens=8, use_cache=False, **search)[0, -8:].equal(found)
@@ -131,8 +134,38 @@ def test_sampling_and_a_continued_cache():
     first = model.generate(ids, max_new_tokens=3, return_dict_in_generate=True)
     longer = torch.cat([first.sequences, ids], 1)
     assert model.generate(longer, cache=first.cache, max_new_tokens=4).equal(model.generate(longer, max_new_tokens=4))
-    with pytest.raises(ValueError, match="assisted"):
-        model.generate(ids, max_new_tokens=4, prompt_lookup_num_tokens=2)
+
+
+@pytest.mark.parametrize(
+    ("message", "options"),
+    [
+        ("assisted", {"prompt_lookup_num_tokens": 2}),
+        ("static", {"cache_implementation": "static"}),
+        ("model.config", {"cache": DynamicCache()}),
+        ("output_attentions", {"output_attentions": True}),
+    ],
+)
+def test_what_generation_cannot_do_is_refused(message, options):
+    with pytest.raises(ValueError, match=message):
+        causal(**DECODERS["hybrid"]).generate(texts(6)[0][None], max_new_tokens=4, **options)
+
+
+def test_packed_texts_are_refused():
+    with pytest.raises(ValueError, match="packed"):
+        causal(positions="sinusoidal")(**DataCollatorWithFlattening()([{"input_ids": [3, 4]}, {"input_ids": [5, 6]}]))
+
+
+def test_a_translator_keeps_its_role_and_its_start(tmp_path):
+    shared = config(decoder_start_token_id=1)
+    first, model = TransposerForCausalLM(shared), TransposerForConditionalGeneration(shared)
+    assert (first.config.is_decoder, model.config.is_decoder, shared.is_decoder) == (True, False, False)
+    model.save_pretrained(tmp_path)
+    loaded, ids = AutoModelForSeq2SeqLM.from_pretrained(tmp_path, decoder_start_token_id=9), texts(5)[0][None]
+    assert loaded.generate(ids, max_new_tokens=2, prefill_chunk_size=2)[0, 0] == 9
+    loaded.config.output_hidden_states = True
+    assert len(loaded(ids, labels=ids).decoder_hidden_states) == 3
+    with pytest.raises(ValueError, match="Seq2SeqLM"):
+        AutoModelForCausalLM.from_pretrained(tmp_path)
 
 
 @pytest.mark.parametrize("side", ["left", "right"])

@@ -12,7 +12,7 @@ from transformers import AutoModel, BertTokenizer, Trainer, TrainingArguments, p
 
 import transposer_hf
 from transposer_hf import TransposerForMaskedLM, TransposerForSequenceClassification
-from transposer_hf.model.configuration_transposer import HEADS
+from transposer_hf.model.configuration_transposer import GENERATORS, HEADS
 
 from .tiny import MIXERS, VOCABULARY, build, config, pad, texts
 
@@ -106,6 +106,12 @@ def test_a_checkpoint_opens_without_the_package(tmp_path):
     encoder, batch = build(), pad(texts(4, 90))
     encoder.save_pretrained(tmp_path / "saved")
     torch.save((batch, encoder(**batch)[0].detach()), tmp_path / "expected.pt")
+    generated = {}
+    for auto, head in GENERATORS.items():
+        model = build(getattr(transposer_hf, f"TransposerFor{head}"), decoder_start_token_id=1)
+        model.save_pretrained(tmp_path / f"AutoModelFor{auto}")
+        generated[f"AutoModelFor{auto}"] = model.generate(batch["input_ids"], max_new_tokens=3)
+    torch.save(generated, tmp_path / "generated.pt")
     script = f"""
 import sys
 sys.modules["transposer_hf"] = None
@@ -116,9 +122,9 @@ for name in ["AutoModel", *("AutoModelFor" + head for head in {HEADS})]:
     model = getattr(transformers, name).from_pretrained(name, trust_remote_code=True)
     assert type(model).__name__ == name.replace("AutoModelFor", "TransposerFor").replace("Auto", "Transposer")
     torch.testing.assert_close(model.base_model(**batch)[0], expected)
-for name in ("AutoModelForCausalLM", "AutoModelForSeq2SeqLM"):
-    model = getattr(transformers, name).from_pretrained("saved", trust_remote_code=True, decoder_start_token_id=1)
-    assert model.generate(batch["input_ids"], max_new_tokens=2).shape[1] in (92, 3)
+for name, expected in torch.load("generated.pt").items():
+    model = getattr(transformers, name).from_pretrained(name, trust_remote_code=True)
+    assert model.generate(batch["input_ids"], max_new_tokens=3).equal(expected)
 """
     environment = os.environ | {"HF_MODULES_CACHE": str(tmp_path / "modules")}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)

@@ -44,7 +44,7 @@ def test_it_learns_beside_a_baseline_and_its_result_can_be_used(tmp_path, phrase
     assert finetune(make_table(rows=20), tmp_path / "tuned", model=tmp_path / "model", epochs=1)["recipe"]["pretrained"]
 
 
-def test_a_decoder_learns_beside_gpt2_and_continues_text(tmp_path, phrases):
+def test_a_decoder_learns_beside_gpt2_and_continues_text(tmp_path, phrases, make_table):
     options = QUICK | {"config": changed(TINY, vocab_size=400), "objective": "causal", "baseline": "gpt2"}
     ours, _ = pretrain(phrases, tmp_path / "model", tokens=60_000, **options)["models"].values()
     assert ours["curve"][-1]["validation_loss"] < 0.7  # one word in three is a free choice of four: 0.46
@@ -57,6 +57,8 @@ def test_a_decoder_learns_beside_gpt2_and_continues_text(tmp_path, phrases):
     for command, arguments in {export: ["a"], predict: [phrases, "a.csv"], inspect: ["red", "a.png"]}.items():
         with pytest.raises(ValueError, match="is a decoder"):
             command(tmp_path / "model", *arguments[:-1], tmp_path / arguments[-1])
+    with pytest.raises(ValueError, match="is a decoder"):
+        finetune(make_table(), tmp_path / "tuned", model=tmp_path / "model")
 
 
 @pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind, goal in OBJECTIVES.items() for name in goal.heads])

@@ -144,6 +144,7 @@ class TransposerConfig(PreTrainedConfig):
         require("cross_mixer", self.cross_mixer in ("transposition", "attention"), '"transposition" or "attention"')
         decodes = self.is_decoder or self.is_encoder_decoder
         require("mixers", not (decodes and "paper" in mixers), 'without "paper" in a decoder, since it sees no prefix')
+        require("pooling", not self.is_decoder or self.pooling != "first", '"mean" or "max" in a decoder')
         require(
             "add_cross_attention",  # BERT's, which would otherwise be stored and ignored
             not getattr(self, "add_cross_attention", False),

@@ -53,10 +53,20 @@ def counted(labelled: Tensor, given: Tensor | int | None = None) -> Tensor:
 
 def vocabulary_logits(head: nn.Module, encoded: Encoded, keep: int | Tensor = 0) -> Any:
     """[B, L, vocabulary], or only for the last `keep` places, or those that it lists."""
+    layout = encoded.layout
     if isinstance(keep, int) and keep == 0:
-        return encoded.layout.unpack(head(encoded.states))
-    states = encoded.layout.unpack(encoded.states)[:, slice(-keep, None) if isinstance(keep, int) else keep]
+        return layout.unpack(head(encoded.states))
+    if isinstance(keep, int) and keep == 1:  # what `generate` continues: each text's last token, wherever it is padded
+        return head(encoded.states[layout.starts + (layout.lengths - 1).clamp(min=0)])[:, None]
+    states = layout.unpack(encoded.states)[:, slice(-keep, None) if isinstance(keep, int) else keep]
     return head(states.flatten(0, 1)).unflatten(0, states.shape[:2])
+
+
+def in_role(config: TransposerConfig, decoder: bool, paired: bool = False) -> TransposerConfig:
+    """A copy, since another model may hold the same config."""
+    config = copy.deepcopy(config)
+    config.is_decoder, config.is_encoder_decoder = decoder, paired
+    return config
 
 
 def classifier_dropout(config: TransposerConfig) -> nn.Dropout:
@@ -129,6 +139,8 @@ class TransposerModel(TransposerPreTrainedModel):
             )
         if cache is not None and not self.config.is_decoder:
             raise ValueError("An encoder does not support `cache`. Leave it out.")
+        if not isinstance(attention_mask, Tensor | None):
+            raise ValueError("`attention_mask` must be one tensor. Attention layers here cannot use a static cache.")
         shape = [words.shape[0], words.shape[1] + (0 if cache is None else int(cache.get_seq_length()))]
         if attention_mask is not None and list(attention_mask.shape) != shape:
             raise ValueError(f"`attention_mask` is {list(attention_mask.shape)}, but must be {shape}.")
@@ -141,10 +153,7 @@ class TransposerModel(TransposerPreTrainedModel):
         layout: Layout
         others: tuple[Any, ...] = source or ()
         if self.config.is_decoder:
-            if weigh:
-                raise ValueError("A decoder does not support `output_attentions`. Leave it out.")
-            if cache is not None and self.training and self.is_activation_checkpointing and torch.is_grad_enabled():
-                raise ValueError("Activation checkpointing would write the `cache` twice. Leave one of them out.")
+            self.check_decoding(position_ids, weigh, cache)
             layout = CausalLayout(words, attention_mask, self.config, cache)
         else:
             layout = Layout(words, attention_mask, self.config)
@@ -161,6 +170,16 @@ class TransposerModel(TransposerPreTrainedModel):
             x = layer(x, layout, *others)
         x = self.norm(x)
         return Encoded(x, layout, tuple(map(layout.unpack, [*inputs, x])) if keep else None, tuple(weights) or None)
+
+    def check_decoding(self, position_ids: Tensor | None, weigh: bool | None, cache: Cache | None) -> None:
+        if weigh:
+            raise ValueError("A decoder does not support `output_attentions`. Leave it out.")
+        if position_ids is not None:  # they would mark texts packed into one row, which would then see each other
+            raise ValueError("A decoder does not support `position_ids`, or packed rows. Give each text its own row.")
+        if cache is not None and self.training and self.is_activation_checkpointing and torch.is_grad_enabled():
+            raise ValueError("Activation checkpointing would write the `cache` twice. Leave one of them out.")
+        if cache is not None and len(cache) != len(self.layers):
+            raise ValueError("The `cache` does not have this model's layers. Use `DynamicCache(config=model.config)`.")
 
     def pool(self, encoded: Encoded) -> Tensor:
         return self.pooler(encoded.layout.pool(encoded.states, self.config.pooling))
@@ -364,9 +383,11 @@ class TransposerGenerator(TransposerPreTrainedModel, GenerationMixin):
     def adjust_generation_fn(self, *args: Any, **kwargs: Any) -> None:
         """The library reads these ids from the saved files alone, and misses those given to `from_pretrained`."""
         super().adjust_generation_fn(*args, **kwargs)  # type: ignore[misc]
-        for name in ("bos_token_id", "eos_token_id", "decoder_start_token_id"):
+        for name in ("bos_token_id", "eos_token_id"):
             if getattr(self.generation_config, name) is None:
                 setattr(self.generation_config, name, getattr(self.config, name))
+        if self.config.decoder_start_token_id is not None:  # which training starts from
+            self.generation_config.decoder_start_token_id = self.config.decoder_start_token_id
 
     def next_token_loss(self, logits: Tensor, following: Tensor, given: Tensor | int | None) -> Any:
         count = counted(following != -100, given)
@@ -377,8 +398,9 @@ class TransposerForCausalLM(TransposerGenerator):
     """Predicts each next token. `labels` are the input's ids, which the loss shifts; -100 is ignored."""
 
     def __init__(self, config: TransposerConfig) -> None:
-        config.is_decoder, config.is_encoder_decoder = True, False
-        super().__init__(config)
+        if config.is_encoder_decoder:
+            raise ValueError("This is an encoder-decoder. Open it with AutoModelForSeq2SeqLM.")
+        super().__init__(in_role(config, decoder=True))
         self.post_init()
 
     @can_return_tuple
@@ -416,10 +438,9 @@ class TransposerForConditionalGeneration(TransposerGenerator):
     """An encoder, and a decoder of the same shape that reads it. They share their words, also with the output layer."""
 
     def __init__(self, config: TransposerConfig) -> None:
-        config.is_decoder, config.is_encoder_decoder = False, True
-        super().__init__(config)
-        causal = copy.deepcopy(config)
-        causal.is_decoder, causal.type_vocab_size = True, 0
+        super().__init__(in_role(config, decoder=False, paired=True))
+        causal = in_role(self.config, decoder=True, paired=True)
+        causal.type_vocab_size, causal.pooling = 0, "mean"
         self.decoder = TransposerModel(causal, add_pooling_layer=False)
         self.decoder.set_input_embeddings(None)  # it is given the embeddings
         self.post_init()
@@ -465,12 +486,10 @@ class TransposerForConditionalGeneration(TransposerGenerator):
 
         states = encoder_outputs[0]
         mask = states.new_ones(states.shape[:2]) if attention_mask is None else attention_mask
+        kwargs.setdefault("output_hidden_states", self.config.output_hidden_states)  # the decoder's config is a copy
         decoded = self.decoder.encode(
-            None,
-            decoder_attention_mask,
-            None,
-            None,
-            decoder_inputs_embeds,
+            attention_mask=decoder_attention_mask,
+            inputs_embeds=decoder_inputs_embeds,
             cache=cache,
             source=(states, mask != 0),
             **kwargs,

@@ -14,7 +14,7 @@ from ..tasks import Embedding, encode
 from ..tasks.embedding import copy_files, module_files, pooling_mode
 from .batches import CPU_TOKENS, collate, length_limit, split_by_tokens
 from .conversion.measure import compare
-from .models import EXPORTED, encoder_config, load_model, load_tokenizer, public_name, resolve_model
+from .models import EXPORTED, as_encoder, load_config, load_model, load_tokenizer, public_name, resolve_model
 from .onnx.graphs import GRAPH, Exported, Served, write_graph
 from .onnx.int8 import quantise
 from .predict import columns_for
@@ -76,7 +76,7 @@ def export(
         int8: Multiply in 8 bits, which is faster and changes the results a little.
         data: The texts to measure the agreement with PyTorch on, in place of a few English sentences.
     """
-    config, tokenizer, source = encoder_config(model, "export"), load_tokenizer(model), resolve_model(model)
+    config, tokenizer, source = as_encoder(load_config(model), "export"), load_tokenizer(model), resolve_model(model)
     head = None if pooling_mode(source) else head_of(config)
     network = load_model(getattr(transformers, f"AutoModelFor{head}" if head else "AutoModel"), model)
     served = Served(network, None if head else Embedding.from_pretrained(source, config))

@@ -24,7 +24,7 @@ from . import hub, tfidf
 from .batches import length_limit
 from .fit import HEAD_BOOST, fit
 from .limits import check_lengths, vocabulary_advice
-from .models import is_on_hub, load_config, load_model, load_tokenizer, public_name
+from .models import as_encoder, is_on_hub, load_config, load_model, load_tokenizer, public_name
 from .runs import COMPLETE, SEED, Run, check_positive, describe_device, training_arguments, write_json
 from .tables import Data, data_name, prepare
 
@@ -102,6 +102,7 @@ def load_for_task(
             raise ValueError(f"--layers is {layers}, and the model has {shape.num_hidden_layers}. Choose at most that.")
         options["num_hidden_layers"] = layers
     if shape.model_type == "transposer":
+        as_encoder(shape, "finetune")
         has_head = any(name.endswith("ForSequenceClassification") for name in shape.architectures or [])
         if task.problem_type is not None:
             options["pooling"] = pooling or (shape.pooling if has_head else new_pooling)

@@ -13,7 +13,7 @@ from ..model.mixers_transposer import Transposition
 from ..reports.inspection import FORMATS, Decision, Inspection, Layer, Slot, Word
 from ..tasks import Task, encode, task_of
 from .batches import CPU_TOKENS
-from .models import encoder_config, load_model, load_tokenizer, public_name
+from .models import as_encoder, load_config, load_model, load_tokenizer, public_name
 
 MOST_TOKENS = 16_384
 STEPS = 12  # of the integrated gradients
@@ -86,7 +86,7 @@ def influences(
 
 
 def examine(model: str | Path, text: str, pair: str | None = None) -> Inspection:
-    config, tokenizer = encoder_config(model, "inspect"), load_tokenizer(model)
+    config, tokenizer = as_encoder(load_config(model), "inspect"), load_tokenizer(model)
     if config.model_type != "transposer":
         raise ValueError(f"{model} is a {config.model_type}, and only a Transposer can be inspected. Convert it first.")
     if getattr(config, "columns", {}).get("pair") and not pair:

@@ -53,12 +53,11 @@ def load_config(model: str | Path) -> PreTrainedConfig:
         return AutoConfig.from_pretrained(source, trust_remote_code=False)
 
 
-def encoder_config(model: str | Path, command: str) -> PreTrainedConfig:
+def as_encoder(config: PreTrainedConfig, command: str) -> PreTrainedConfig:
     """Refuses a model that generates text, which the command would otherwise use without its head."""
-    config = load_config(model)
     generates = any(name.endswith(GENERATING) for name in config.architectures or [])
-    if generates or (command != "predict" and getattr(config, "is_decoder", False)):
-        raise ValueError(f"{model} is a decoder, and `{command}` takes encoders. For text from it, call `generate`.")
+    if generates or getattr(config, "is_decoder", False):
+        raise ValueError(f"The model is a decoder, and `{command}` takes encoders. For text from it, call `generate`.")
     return config
 
 

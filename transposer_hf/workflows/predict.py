@@ -17,7 +17,7 @@ from ..tasks import Decoder, Embedding, Task, TokenClassification, encode, task_
 from ..tasks.cells import as_literal
 from .batches import infer, length_limit
 from .limits import check_lengths
-from .models import EXPORTED, encoder_config, load_model, load_tokenizer, resolve_model
+from .models import EXPORTED, as_encoder, load_config, load_model, load_tokenizer, resolve_model
 from .tables import Data, check_pair, data_name, open_data, read_texts, rows_to_score
 
 ROWS, CHARACTERS = 2048, 2_000_000  # the most that are read, sorted by length, and written at a time
@@ -81,7 +81,7 @@ def predict(
         raise FileExistsError(f"{out} exists. Choose another --out, or pass --overwrite.")
     table, config, tokenizer = (
         rows_to_score(open_data(data, encoding)),
-        encoder_config(model, "predict"),
+        as_encoder(load_config(model), "predict"),
         load_tokenizer(model),
     )
     columns = columns_for(config, table, data_name(data), text, pair)

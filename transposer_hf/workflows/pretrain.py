@@ -172,7 +172,7 @@ def pretrain(
         with run.finish() as folder:
             models["model"].save_pretrained(folder)
             if words.pad_token is None:  # as GPT-2's, which could then not make a batch
-                words.pad_token, words.padding_side = words.eos_token, "left"
+                words.pad_token = words.eos_token
             words.save_pretrained(folder)
             write_json(folder / "results.json", results)
             write_pretraining_card(folder, public_name(out), results, words.special_tokens_map.get("mask_token"))

@@ -55,7 +55,7 @@ OBJECTIVES = {
         AutoModelForCausalLM,
         {"transposer": ("lm_head",), "gpt2": ("lm_head",)},
         CausalBatches,
-        lambda: GPT2Tokenizer(pad_token="<|padding|>", padding_side="left"),
+        lambda: GPT2Tokenizer(pad_token="<|padding|>"),
         ("eos",),
     ),
 }
