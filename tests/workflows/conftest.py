@@ -1,6 +1,10 @@
 """Tiny models, and tables that they can learn in a few steps."""
 
+import os
 import random
+import socket
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -64,3 +68,17 @@ def make_table():
 @pytest.fixture(scope="session")
 def quick():
     return {"epochs": 10, "learning_rate": 5e-3, "batch_size": 16}
+
+
+@pytest.fixture
+def in_two_processes(tmp_path):
+    """Runs a command in `tmp_path`, as `accelerate launch` does on several devices."""
+
+    def run(*command):
+        launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            launch += [f"--master-port={free.getsockname()[1]}", "-m", "transposer_hf"]
+        environment = os.environ | {"ACCELERATE_USE_CPU": "true"}
+        subprocess.run([*launch, *map(str, command)], cwd=tmp_path, env=environment, check=True, timeout=200)
+
+    return run

@@ -1,9 +1,6 @@
 import json
 import math
-import os
 import random
-import subprocess
-import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -297,24 +294,9 @@ def test_the_command_reports_and_writes_a_card(tmp_path, text, capsys):
     assert "--overwrite" in capsys.readouterr().err
 
 
-def test_two_processes_share_a_budget_of_minutes(tmp_path, text):
+def test_two_processes_share_a_budget_of_minutes(tmp_path, text, in_two_processes):
     save_teacher(tmp_path / "teacher", head="SequenceClassification")
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    command = [
-        "-m",
-        "transposer_hf",
-        "convert",
-        "teacher",
-        "--data",
-        str(text),
-        "--out",
-        "student",
-        "--minutes",
-        "0.03",
-    ]
-    subprocess.run(
-        [*launch, *command], cwd=tmp_path, env=os.environ | {"ACCELERATE_USE_CPU": "true"}, check=True, timeout=200
-    )
+    in_two_processes("convert", "teacher", "--data", text, "--out", "student", "--minutes", 0.03)
     results = json.loads((tmp_path / "student/results.json").read_text())
     assert "processes: 2" in results["device"]
     assert results["stages"]["distil"]["tokens"] >= 2 * 1024 * results["stages"]["distil"]["steps"]

@@ -1,14 +1,16 @@
+import json
 import random
 import re
 
 import numpy as np
 import pytest
 import torch
-from datasets import Dataset
+from datasets import Dataset, IterableDataset
 from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
 from transposer_hf import TransposerConfig, export, finetune, inspect, predict, pretrain
+from transposer_hf.data import sources
 from transposer_hf.workflows import runs
 from transposer_hf.workflows.pretrain import texts_of
 from transposer_hf.workflows.pretraining.objectives import OBJECTIVES, Pupil
@@ -119,6 +121,30 @@ def test_an_interrupted_run_ends_with_the_same_weights_and_curve(tmp_path, monke
         AutoTokenizer.from_pretrained(tmp_path / "stopped").vocab
         == AutoTokenizer.from_pretrained(transposer_folder).vocab
     )
+
+
+def test_a_hub_data_set_is_streamed_no_further_than_the_budget(tmp_path, monkeypatch, transposer_folder):
+    def endless():
+        while True:
+            yield {"text": "good w1 w2 bad w3 ada", "id": 1}
+
+    def load_dataset(repo, config, streaming):
+        assert (repo, config, streaming) == ("me/corpus", "en", True)
+        return {"train": IterableDataset.from_generator(endless)}
+
+    monkeypatch.setattr(sources, "load_dataset", load_dataset)
+    results = pretrain("me/corpus:en", tmp_path, tokens=512, tokenizer=transposer_folder, **QUICK)
+    assert results["models"]["model"]["tokens"] == 512
+
+
+def test_two_processes_share_the_tokens(tmp_path, phrases, in_two_processes):
+    phrases.to_csv(tmp_path / "text.csv")
+    changed(TINY, vocab_size=300).save_pretrained(tmp_path / "shape")
+    options = ("--objective", "causal", "--config", "shape", "--length", 16, "--tokens", 2560)
+    in_two_processes("pretrain", "text.csv", "--out", "model", *options)
+    results = json.loads((tmp_path / "model/results.json").read_text())
+    assert "processes: 2" in results["device"]
+    assert (results["models"]["model"]["tokens"], results["models"]["model"]["steps"]) == (2560, 10)
 
 
 def test_a_budget_of_minutes(tmp_path, phrases):
