@@ -38,8 +38,7 @@ def embedder(stock: Stock, network: nn.Module) -> Runner:
             batch = stock.tokenizer(texts[start : start + rows], padding=True, return_tensors="pt").to(device)
             # FNet has no mask, and ModernBERT no token types. A graph picks its inputs itself.
             output = network(**({name: x for name, x in batch.items() if name in takes} or batch))
-            pooled = output.get("sentence_embedding")
-            vectors.append(Embedding().select(output, batch["attention_mask"]) if pooled is None else pooled)
+            vectors.append(Embedding().select(output, batch["attention_mask"]))
         return torch.cat(vectors)
 
     return run

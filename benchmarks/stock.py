@@ -151,7 +151,7 @@ class Stock:
 
     def exported(self, name: str, form: str) -> Exported:
         """A new session, which holds no memory from earlier texts. BERT's graph is also the teacher's."""
-        return Exported(self.graphs / (name if name in self.ours else BERT) / form)
+        return Exported(self.graphs / (name if name in self.ours else BERT) / form, ["sentence_embedding"])
 
     def scratch(self) -> Path:
         """An empty folder, until the next call."""

@@ -1,34 +1,33 @@
-"""Write the tables and the plot of docs/performance.md from the JSON files here.
+"""Write the tables and the plot of docs/performance.md, and the costs in docs/pretraining.md, from the JSON files.
 
 Usage: python -m benchmarks.tables
 """
 
-import json
-from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from training.comparisons import origin
 from training.jobs import ROOT, fill
+from training.pages import records
+from training.pages.records import Results, origin
+from training.recipes import TOKENS
 from transposer_hf.reports.figures import png
 from transposer_hf.reports.tables import markdown_table
+from transposer_hf.workflows.models import load_config
+from transposer_hf.workflows.pretraining.sizes import SIZES
 
 from .interfaces import IN_TURNS, START_UP, WHOLE
 from .runners import CONTROL, RANDOM
 from .speed import MIXED
 from .stock import BERT, MINI, MINILM, WINDOWS
 
-Results = dict[str, Any]
-
 
 def recorded(name: str) -> Any:
-    return json.loads(Path(__file__).with_name(f"{name}.json").read_text())
+    return records.recorded(f"benchmarks/{name}")
 
 
-def speed() -> str:
-    results = recorded("speed")
+def speed(results: Results) -> str:
     rows = [["work", "over BERT", "over the control", "BERT, ms", "mini, ms", "BERT, MiB", "mini, MiB"]]
     mixed = results.pop(MIXED)
     for title, row in results.items():
@@ -50,6 +49,41 @@ def long() -> str:
         for title, row in results.items()
     ]
     return f"{markdown_table([['work', 'tokens a second', 'peak GB'], *rows])}\n\nFrom {origin(results.values())}."
+
+
+def gpu(results: Results) -> str:
+    rows = [
+        [title, f"{row['speedup']:.2f}x", f"{row['bert_ms']:.0f}", f"{row['transposer_ms']:.0f}"]
+        for title, row in results.items()
+        if title != MIXED
+    ]
+    table = markdown_table([["work", "over BERT", "BERT, ms", "mini, ms"], *rows])
+    return f"{table}\n\nFrom {origin(results.values())}."
+
+
+def generation(results: Results) -> str:
+    times = results["milliseconds"]
+    short, long = times["transposition"]
+    rows = [["decoder", *(f"after {int(n):,} tokens, ms" for n in (short, long)), "growth", "over transposition's"]]
+    for name, row in times.items():
+        ratios = (row[long] / other for other in (row[short], times["transposition"][long]))
+        rows.append([name, f"{row[short]:.2f}", f"{row[long]:.2f}", *(f"{ratio:.2f}x" for ratio in ratios)])
+    return f"{markdown_table(rows)}\n\nFrom {origin([results])}."
+
+
+def costs() -> str:
+    """For docs/pretraining.md. A GPU's rate for `base` is scaled from `mini`'s by the weights of their layers."""
+    recipes, mini = records.recorded("model_cards/scratch/recipes"), records.recorded("model_cards/mini/results")
+    rates = [(size, row["hardware"], row["tokens_per_second"]) for size, row in recipes.items()]
+    distil, base, ours = mini["stages"]["distil"], SIZES["base"], load_config(MINI)
+    scale = ours.num_hidden_layers * ours.hidden_size**2 / (base.layers * base.width**2)
+    rates.append(("base", f"{mini['hardware']}, scaled from mini", scale * distil["tokens"] / distil["seconds"]))
+    rows = [
+        [size, f"{TOKENS[size]:,}", device, f"{rate:,.0f}", f"{TOKENS[size] / rate / 3600:,.1f}"]
+        for size, device, rate in rates
+    ]
+    table = markdown_table([["recipe", "tokens", "device", "tokens a second", "estimated hours"], *rows])
+    return f"{table}\n\nFrom {origin([*recipes.values(), mini])}."
 
 
 def named(results: Results, *kinds: str) -> Results:
@@ -128,12 +162,12 @@ def plot(results: Results) -> Figure:
 
 
 def main() -> None:
-    parts = {"speed": speed(), "long": long()}
-    if Path(__file__).with_name("interfaces.json").exists():
-        results = recorded("interfaces")
-        parts |= {table.__name__: table(results) for table in (interfaces, architectures, goals, lengths)}
-        (ROOT / "docs" / "performance.png").write_bytes(png(plot(results)))
-    fill(ROOT / "docs" / "performance.md", parts)
+    results = recorded("interfaces")
+    parts = {"speed": speed(recorded("speed")), "gpu": gpu(recorded("speed_gpu")), "long": long()}
+    parts |= {table.__name__: table(results) for table in (interfaces, architectures, goals, lengths)}
+    (ROOT / "docs" / "performance.png").write_bytes(png(plot(results)))
+    fill(ROOT / "docs" / "performance.md", parts | {"generation": generation(recorded("generation"))})
+    fill(ROOT / "docs" / "pretraining.md", {"costs": costs()})
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ VARIANTS = {
     "no-gates": {"gates.weight": 0.0, "gates.bias": 0.0},
     "near-alone": FAR | SAME,
 }
-FIT_STEPS, FIT_TEXT, HELD_BACK_BATCHES = 300, ("wikipedia", "squad", "mnli"), 16
+FIT_STEPS, FIT_TEXT, HELD_BACK_BATCHES = 200, ("wikipedia", "squad", "mnli"), 16
 
 RECALL_VARIANTS, RECALL_STEPS, RECALL_RATE, SEEDS = ("whole", "no-far", "no-same", "near-alone"), 600, 5e-3, 3
 KEYS, VALUES, FILLERS, PAIRS = 32, 16, 64, 8  # kinds of token; and the keys of a text, each with its value
@@ -107,8 +107,13 @@ class Recall(Dataset[dict[str, Tensor]]):
 def recall(variant: str, seed: int) -> dict[str, Any]:
     set_seed(seed)
     shape: dict[str, Any] = {"hidden_size": 64, "num_hidden_layers": 2, "intermediate_size": 128, "num_heads": 4}
-    shape |= {"vocab_size": KEYS + VALUES + FILLERS, "pad_token_id": None, "hidden_dropout_prob": 0.0}
-    model = TransposerForTokenClassification(TransposerConfig(**shape, num_labels=VALUES))
+    shape |= {
+        "vocab_size": KEYS + VALUES + FILLERS,
+        "num_labels": VALUES,
+        "pad_token_id": None,
+        "hidden_dropout_prob": 0.0,
+    }
+    model = TransposerForTokenClassification(TransposerConfig(**shape))
     train(model, dict.fromkeys(model.parameters(), RECALL_RATE), variant, Recall(GAPS[0], 16, seed), RECALL_STEPS, seed)
     accuracy = {}
     for gap in GAPS:

@@ -5,18 +5,20 @@ Usage: python -m training.cards
 
 import json
 import shutil
+from statistics import fmean
 
 from huggingface_hub import EvalResult
 
 from transposer_hf import CHECKPOINTS
 from transposer_hf.reports.cards import code_block
 from transposer_hf.reports.conversion import PIPELINES, describe_training, write_conversion_card
+from transposer_hf.reports.figures import png
 from transposer_hf.reports.tables import duration, markdown_table
 
-from . import comparisons
-from .comparisons import Results
+from .downstream import BENCHMARKS
 from .jobs import CARDS
-from .sources import SOURCES
+from .pages import ablations, mini, pretrained
+from .pages.records import Results, credits, hub_id
 
 STUDENTS_NOTE = """Each row is one run of `python -m training.students`, with seed 0, on two CPU cores.
 Its card has the command, the hardware and the text that it learned from. Speed is the student's over the teacher's, on
@@ -25,6 +27,7 @@ texts of 512 tokens. On AMD, [much of it comes from a faster kernel](../docs/per
 The SST-2 and NER students learned from the
 text of their tasks' train splits, without labels. With one seed and about a thousand test rows (100 queries for
 reranking), a point either way is noise."""
+KINDS = {"conll2003": "token-classification", "squad": "question-answering"}
 MINI_USE = code_block(
     "import transposer_hf",
     "from sentence_transformers import SentenceTransformer",
@@ -33,8 +36,9 @@ MINI_USE = code_block(
     'print(model.encode(["Your text."]))',
 )
 MINI_LIMITS = """It is for **English**. It imitates its teacher, faults and biases included. It learned from texts of at
-most 512 tokens, and takes any length, but only the lengths in the tables above are measured. It saw the text, never the
-labels, of the train splits listed above, some of which it is also fine-tuned on here."""
+most 512 tokens and from longer joins of unrelated ones. It takes any length, but only the lengths in the tables
+above are measured. It saw the text, never the labels, of the train splits listed above, some of which it is
+also fine-tuned on here."""
 
 
 def score_cells(score: Results) -> list[str]:
@@ -43,12 +47,18 @@ def score_cells(score: Results) -> list[str]:
 
 
 def training_section(results: Results) -> str:
-    sources = [SOURCES[source] for source in dict.fromkeys(source.partition("/")[0] for source in results["data"])]
-    credits = "\n".join(f"- {source.hub_id} ({source.credit})" for source in sources)
+    sources = credits(source.partition("/")[0] for source in results["data"])
+    second = results["recipe"].get("pair_teacher")
     return (
         f"{describe_training(results)} The command was `{results['command']}` ({results['hardware']}; "
-        f"{results['software']}), with seed {results['recipe']['seed']}.\n\nThe text, without labels, came from local "
-        f"copies of the train splits of these, some of them partial:\n\n{credits}"
+        f"{results['software']}), with seed {results['recipe']['seed']}."
+        + (
+            f" On pairs of texts it also learned the states of {second}, which was trained on MS MARCO."
+            if second
+            else ""
+        )
+        + "\n\nThe text, without labels, came from local copies of the train splits of these, some of them partial:"
+        + f"\n\n{sources}"
     )
 
 
@@ -61,7 +71,7 @@ def write_student(name: str, results: Results) -> None:
     scores = [
         EvalResult(
             PIPELINES[results["head"]],
-            SOURCES[score["data"]].hub_id.partition(":")[0],
+            hub_id(score["data"]),
             score["title"],
             score["metric"],
             round(score["student"], 4),
@@ -73,15 +83,18 @@ def write_student(name: str, results: Results) -> None:
 
 
 def write_mini(results: Results) -> None:
-    measured = comparisons.sections()
-    measured.pop("Three layers", None)
-    sections = {"Use": MINI_USE, "Training": training_section(results), **measured, "Limits": MINI_LIMITS}
-    scores = [
-        EvalResult("sentence-similarity", SOURCES["stsb"].hub_id, "STS-B test", "spearman", round(score, 4))
-        for score in comparisons.embedding_score("stsb", "mini")
-    ]
-    write_conversion_card(CARDS / "mini", "mini", results, sections, scores or None, language="en")
-    shutil.copyfile(CARDS / "mini" / "README.md", CHECKPOINTS["mini"] / "README.md")
+    shares = {"Results": "![Each score as a share of the teacher's](shares.png)"}
+    sections = {"Use": MINI_USE, "Training": training_section(results), **shares, **mini.sections()}
+    sections["Limits"] = MINI_LIMITS
+    (score,) = mini.embedding_score("stsb", "mini")
+    scores = [EvalResult("sentence-similarity", hub_id("stsb"), "STS-B test", "spearman", round(score, 4))]
+    for name, task in BENCHMARKS.items():
+        kind, score = KINDS.get(name, "text-classification"), fmean(mini.scores(name, "mini"))
+        scores.append(EvalResult(kind, hub_id(name), f"{task.title}, fine-tuned", task.metric, round(score, 4)))
+    (CARDS / "mini" / "shares.png").write_bytes(png(mini.plot()))
+    write_conversion_card(CARDS / "mini", "mini", results, sections, scores, language="en")
+    for name in ("README.md", "shares.png"):
+        shutil.copyfile(CARDS / "mini" / name, CHECKPOINTS["mini"] / name)
 
 
 def students_table(students: dict[str, Results]) -> str:
@@ -96,18 +109,20 @@ def students_table(students: dict[str, Results]) -> str:
 
 def main() -> None:
     found = {path.parent.name: json.loads(path.read_text()) for path in sorted(CARDS.glob("*/results.json"))}
+    found = {name: results for name, results in found.items() if "teacher" in results}
     for name, results in found.items():
         write_mini(results) if name == "mini" else write_student(name, results)
     parts = [
         "# Results",
         "`python -m training.cards` writes this page and the cards from the JSON files beside them.",
         "## [mini](mini/README.md) beside its teacher, all-MiniLM-L6-v2",
-        *(f"### {title}\n\n{body}" for title, body in comparisons.sections().items()),
+        *(f"### {title}\n\n{body}" for title, body in (mini.sections() | {"Three layers": mini.shallow()}).items()),
         "## Converted checkpoints",
         STUDENTS_NOTE,
         students_table({name: results for name, results in found.items() if "scores" in results}),
-        "## Cards",
-        "\n".join(f"- [{name}]({name}/README.md): {results['teacher']['name']}" for name, results in found.items()),
+        "Each has a card: " + ", ".join(f"[{name}]({name}/README.md)" for name in found if name != "mini") + ".",
+        *(f"## {title}\n\n{body}" for title, body in pretrained.write_cards().items()),
+        f"## Ablations\n\n{ablations.section()}",
     ]
     (CARDS / "README.md").write_text("\n\n".join(parts) + "\n", encoding="utf-8")
 

@@ -39,7 +39,7 @@ class Contender:
         if task.problem_type and load_config(self.model).model_type != "transposer":
             network, tokenizer = PooledBert(self.model, task, pooling), load_tokenizer(self.model)
         else:
-            network, tokenizer = load_for_task(task, self.model, layers=self.layers, pooling=pooling)
+            network, tokenizer = load_for_task(task, self.model, layers=self.layers, new_pooling=pooling)
         with TemporaryDirectory() as folder:
             args = recipe(folder, len(splits["train"]), seed=seed, **settings)
             args.disable_tqdm = True

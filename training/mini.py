@@ -24,7 +24,7 @@ MIX = {"sentence": 26.0, "paragraph": 18.0, "pair": 37.0, "document": 14.0, "joi
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 RECIPES = {
     "cpu": Recipe(tokens=2048, learning_rate=7e-4, fit_share=0.04, pair_teacher=CROSS_ENCODER, mix=MIX),
-    "cuda": Recipe(tokens=12288, learning_rate=1e-3, fit_share=0.02, pair_teacher=CROSS_ENCODER, mix=MIX),
+    "cuda": Recipe(tokens=24576, learning_rate=1e-3, fit_share=0.02, pair_teacher=CROSS_ENCODER, mix=MIX),
 }
 STUDENTS: dict[str, dict[str, Any]] = {
     "mini": {},

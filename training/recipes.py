@@ -3,13 +3,15 @@
     python -m training.recipes small
     accelerate launch --mixed_precision bf16 -m training.recipes base
 
-With --smoke, it trains for a few steps, and writes their speed and the cost that follows from it to
-model_cards/scratch/recipes.json. The model is written to runs/recipes.
+With --smoke, it trains for a few steps, and writes their speed to model_cards/scratch/recipes.json.
+Otherwise the model is written to runs/recipes.
 """
 
 from itertools import pairwise
 from statistics import median
 from tempfile import TemporaryDirectory
+
+import torch
 
 from transposer_hf import pretrain
 from transposer_hf.workflows.pretraining.sizes import SIZES
@@ -18,7 +20,7 @@ from .jobs import CARDS, parser, provenance, record
 from .sources import location
 
 TOKENS = {"small": 100_000_000, "base": 30_000_000_000}
-SMOKE_STEPS = 30
+SMOKE_STEPS, CPU_STEP = 10, 2048  # on a CPU, a step of the smoke test has no more tokens than this
 
 
 def main() -> None:
@@ -30,8 +32,10 @@ def main() -> None:
     if not options.smoke:
         pretrain(data, f"runs/recipes/{size}", size=size, tokens=TOKENS[size])
         return
+    length = SIZES[size].length
+    rows = SIZES[size].rows if torch.accelerator.is_available() else CPU_STEP // length
     with TemporaryDirectory() as folder:
-        results = pretrain(data, folder, size=size, tokens=SMOKE_STEPS * SIZES[size].rows * SIZES[size].length)
+        results = pretrain(data, folder, size=size, tokens=SMOKE_STEPS * rows * length, batch_size=rows)
     model = results["models"]["model"]
     curve = model["curve"]
     rate = median((b["tokens"] - a["tokens"]) / (b["seconds"] - a["seconds"]) for a, b in pairwise(curve))

@@ -57,6 +57,7 @@ SCIFACT = Measure(
 
 STUDENTS = {
     "minilm": Student(TEACHER, GENERAL_TEXT, STSB, minutes=5),
+    "minilm-2-layers": Student(TEACHER, GENERAL_TEXT, STSB, minutes=5, layers=2),
     "sst2": Student(SENTIMENT, ("sst2",), SST2),
     "sst2-2-layers": Student(SENTIMENT, ("sst2",), SST2, layers=2),
     "multilingual": Student(

@@ -61,7 +61,6 @@ def shared_tokenizer(options: argparse.Namespace) -> PreTrainedTokenizerBase:
         words = train_tokenizer(OBJECTIVES["causal"].blank_tokenizer(), rows["en"] + rows["de"], VOCABULARY)
         end = (words.eos_token, words.eos_token_id)
         words.backend_tokenizer.post_processor = TemplateProcessing(f"$A {words.eos_token}", special_tokens=[end])
-        words.padding_side = "right"
         words.save_pretrained(folder)
     return load_tokenizer(folder)
 
@@ -112,6 +111,8 @@ def main() -> None:
     options = parser(__doc__).parse_args()
     shared_tokenizer(options)  # once, before the workers want it
     jobs = with_search(MODELS, RATES, partial(train, options), "translation", options)
+    # At the rate that the search chose, the pure model ends up ignoring its source. Both of its runs are reported.
+    jobs["retry.pure"] = partial(train, options, "pure", RATES[1], False)
     record(CARDS / "translation" / "results.json", run_jobs(jobs, "translation", options))
 
 

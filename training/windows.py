@@ -32,9 +32,14 @@ class PooledBert(nn.Module):
         nn.init.zeros_(self.classifier.bias)
 
     def forward(
-        self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor, labels: Tensor | None = None
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor,
+        token_type_ids: Tensor | None = None,
+        labels: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        inputs, counts = [input_ids, attention_mask, token_type_ids], [1] * len(input_ids)
+        types = torch.zeros_like(input_ids) if token_type_ids is None else token_type_ids
+        inputs, counts = [input_ids, attention_mask, types], [1] * len(input_ids)
         if input_ids.shape[1] > WINDOW:
             texts = [windows(*text) for text in zip(*inputs, strict=True)]
             inputs, counts = [torch.cat(part) for part in zip(*texts, strict=True)], [len(text[0]) for text in texts]

@@ -1,18 +1,15 @@
 """The tables of `mini`'s results, from the JSON files in model_cards/mini."""
 
-import json
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from statistics import fmean, stdev
-from typing import Any
+from statistics import fmean
+
+from matplotlib.figure import Figure
 
 from transposer_hf.reports.finetuning import TITLES
 from transposer_hf.reports.tables import markdown_table
 
-from .downstream import BENCHMARKS, LONG, SHALLOW
-from .jobs import CARDS
-
-Results = dict[str, Any]
+from ..downstream import BENCHMARKS, LONG, SHALLOW
+from . import records
+from .records import Results, by_seed, origin, points
 
 EMBEDDINGS = {
     "stsb": "STS-B test, Spearman",
@@ -20,6 +17,8 @@ EMBEDDINGS = {
     "scifact": "SciFact nDCG@10, documents cut at 256 tokens",
     "scifact_whole": "SciFact nDCG@10, teacher at 512 tokens and mini whole",
 }
+PLOTTED = {"stsb": "STS-B, not fine-tuned", "sts_years": "STS12 to STS16", "scifact": "SciFact"}
+PARTIAL = ("sst2", "ag_news", "snli", "squad", "mnli", "imdb")
 SHALLOW_MODELS = {
     "3-layers": "convert --layers 3",
     "3-attention-layers": "the same with attention (control)",
@@ -28,27 +27,7 @@ SHALLOW_MODELS = {
 
 
 def recorded(name: str) -> Results:
-    path = CARDS / "mini" / f"{name}.json"
-    return json.loads(path.read_text()) if path.exists() else {}
-
-
-def by_seed(name: str) -> Mapping[str, list[Results]]:
-    """The jobs `TITLE.SEED` of a file, by title."""
-    groups = defaultdict(list)
-    for job, result in recorded(name).items():
-        groups[job.rpartition(".")[0]].append(result)
-    return groups
-
-
-def origin(results: Iterable[Results]) -> str:
-    """The script behind the results, and what it ran on."""
-    runs = {(result["command"].split(" --")[0], result["hardware"], result["software"]) for result in results}
-    return " and ".join(f"`{command}` ({hardware}; {software})" for command, hardware, software in sorted(runs))
-
-
-def points(scores: list[float]) -> str:
-    """The mean in points, and with several seeds their standard deviation."""
-    return f"{100 * fmean(scores):.1f}" + (f" ± {100 * stdev(scores):.1f}" if len(scores) > 1 else "") if scores else ""
+    return records.recorded(f"model_cards/mini/{name}")
 
 
 def share(ours: list[float], theirs: list[float]) -> str:
@@ -56,7 +35,14 @@ def share(ours: list[float], theirs: list[float]) -> str:
 
 
 def scores(task: str, model: str) -> list[float]:
-    return [result["scores"][BENCHMARKS[task].metric] for result in by_seed("downstream")[f"{task}.{model}"]]
+    """Of the seeds that both `mini` and its teacher have run."""
+    groups = by_seed(recorded("downstream"))
+    seeds = groups[f"{task}.mini"].keys() & groups[f"{task}.teacher"].keys()
+    return [run["scores"][BENCHMARKS[task].metric] for seed, run in groups[f"{task}.{model}"].items() if seed in seeds]
+
+
+def teachers_best(task: str) -> list[float]:
+    return max(filter(None, (scores(task, name) for name in ("teacher", "teacher-mean"))), key=fmean)
 
 
 def task_title(task: str) -> str:
@@ -83,28 +69,48 @@ def embeddings() -> str:
 def downstream() -> str:
     rows = [["task", "training rows", "epochs", "seeds", "TF-IDF", "teacher, mean", "teacher", "mini", "share"]]
     for task in BENCHMARKS:
-        ours, theirs = scores(task, "mini"), scores(task, "teacher")
-        if ours and theirs:
-            first = by_seed("downstream")[f"{task}.mini"][0]
-            setting = [f"{first['rows']['train']:,}", f"{first['epochs']:g}", str(min(len(ours), len(theirs)))]
-            mean = scores(task, "teacher-mean")
-            cells = map(points, (scores(task, "tfidf"), mean, theirs, ours))
-            rows.append([task_title(task), *setting, *cells, share(ours, max(theirs, mean or theirs, key=fmean))])
-    rows = [list(row) for row in zip(*(column for column in zip(*rows, strict=True) if any(column[1:])), strict=True)]
-    windows = [f"{BENCHMARKS[task].title} {points(s)}" for task in LONG if (s := scores(task, "teacher-windows"))]
+        ours, first = scores(task, "mini"), recorded("downstream")[f"{task}.mini.0"]
+        setting = [f"{first['rows']['train']:,}{'*' * (task in PARTIAL)}", f"{first['epochs']:g}", str(len(ours))]
+        cells = (points(scores(task, model)) for model in ("tfidf", "teacher-mean", "teacher", "mini"))
+        rows.append([task_title(task), *setting, *cells, share(ours, teachers_best(task))])
     return (
         f"{markdown_table(rows)}\n\nBoth models get the same rows, head and recipe, the default of `finetune`. Its max "
-        "pooling was chosen with a student, so a column gives the teacher its own, the mean, and the share is of "
-        "its better score. Most training sets are "
-        "partial, so these scores cannot be compared with published ones. With one "
-        "seed, a point either way is noise. The teacher's texts are cut at 512 tokens. "
-        + (f"Run on windows of that size instead, it scores: {', '.join(windows)}. " if windows else "")
-        + f"From {origin(recorded('downstream').values())}."
+        "pooling of single texts was chosen with a student, so a column gives the teacher its own, the mean, and the "
+        "share is of its better score. A star marks a partial training set, whose score cannot be compared with "
+        "published ones. Where the test labels are hidden, the validation split is scored. With one seed, a point "
+        "either way is noise, and on RTE and WNLI neither model beats always giving one label by much, or at all. "
+        "GLUE's QQP and QNLI are missing, for lack of their training rows. "
+        f"From {origin(recorded('downstream').values())}."
     )
 
 
+def documents() -> str:
+    models = {"tfidf": "TF-IDF", "teacher": "teacher, cut at 512", "teacher-windows": "teacher on windows"}
+    rows = [["task", "test texts over 512 tokens", *models.values(), "mini, whole"]]
+    for task in LONG:
+        cut = recorded("downstream")[f"{task}.teacher.0"]
+        cells = (points(scores(task, model)) for model in (*models, "mini"))
+        rows.append([task_title(task), f"{cut['cut']['test'] / cut['rows']['test']:.0%}", *cells])
+    return f"{markdown_table(rows)}\n\nThe runs above, and the teacher on 512-token windows, pooled over all of them."
+
+
+def plot() -> Figure:
+    """Each score as a share of the teacher's."""
+    pairs = {name: [embedding_score(name, model) for model in ("mini", "teacher")] for name in PLOTTED}
+    pairs = {PLOTTED[name]: pair for name, pair in pairs.items()}
+    pairs |= {task.title: [scores(name, "mini"), teachers_best(name)] for name, task in BENCHMARKS.items()}
+    figure = Figure((7, 5), layout="constrained")
+    axis = figure.subplots()
+    axis.axvline(100, color="grey")
+    axis.plot([100 * fmean(ours) / fmean(theirs) for ours, theirs in pairs.values()], list(pairs), "o")
+    axis.set(xlabel="mini's score, in percent of its teacher's")
+    axis.invert_yaxis()
+    axis.grid(alpha=0.3)
+    return figure
+
+
 def long_text() -> str:
-    groups = by_seed("long_text")
+    groups = {title: list(runs.values()) for title, runs in sorted(by_seed(recorded("long_text")).items())}
     lengths = list(next(iter(groups.values()))[0]["accuracy"])
     rows = [["model", "pooling", *(f"{int(length):,} tokens" for length in lengths)]]
     for title, results in groups.items():
@@ -121,7 +127,7 @@ def long_text() -> str:
 
 
 def shallow() -> str:
-    timing = json.loads((CARDS.parent / "benchmarks" / "shallow.json").read_text())
+    timing = records.recorded("benchmarks/shallow")
     tasks = [task for task in SHALLOW if any(scores(task, model) for model in SHALLOW_MODELS)]
     rows = [["model", "speed", "over the control", "STS-B test", "share", *map(task_title, tasks)]]
     for model, title in {"teacher": "teacher", "mini": "mini", **SHALLOW_MODELS}.items():
@@ -131,7 +137,8 @@ def shallow() -> str:
     return (
         f"{markdown_table(rows)}\n\nSpeed is over the teacher's on sentences sorted by length, which leaves no padding "
         "to save; the next column gives the teacher the Transposer's linear kernels. The two 3-layer students have the "
-        f"same recipe and steps. Speeds are from {origin([timing])}."
+        f"same recipe and steps, but for the long joins, which the control cannot read. "
+        f"Speeds are from {origin([timing])}."
     )
 
 
@@ -148,12 +155,10 @@ def defaults() -> str:
 
 
 def sections() -> dict[str, str]:
-    """A section for each comparison that has been run."""
-    tables = {
-        "Embeddings, without fine-tuning": (embeddings, recorded("embeddings")),
-        "Fine-tuned": (downstream, recorded("downstream")),
-        "One deciding sentence in a long text": (long_text, recorded("long_text")),
-        "The defaults on few, uneven and many rows": (defaults, recorded("defaults")),
-        "Three layers": (shallow, embedding_score("stsb", "3-layers")),
+    return {
+        "Embeddings, without fine-tuning": embeddings(),
+        "Fine-tuned": downstream(),
+        "Long documents": documents(),
+        "One deciding sentence in a long text": long_text(),
+        "The defaults of finetune": defaults(),
     }
-    return {title: table() for title, (table, results) in tables.items() if results}

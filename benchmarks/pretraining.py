@@ -1,0 +1,61 @@
+"""Time a training step of each model in `training.scratch` and `training.language`. Writes benchmarks/pretraining.json.
+
+The models take turns on the same batches, in the precision that `pretrain` uses here.
+
+Usage: python -m benchmarks.pretraining
+"""
+
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import torch
+from accelerate import PartialState
+
+from training.jobs import parser, provenance
+from training.language import LANGUAGE
+from training.scratch import SCRATCH
+from training.sources import load
+from training.studies import SIZE
+from transposer_hf.workflows.models import load_tokenizer
+from transposer_hf.workflows.pretraining.objectives import OBJECTIVES, Pupil
+from transposer_hf.workflows.pretraining.packing import Batches
+from transposer_hf.workflows.runs import has_bf16, write_json
+from transposer_hf.workflows.timing import in_turns
+
+ROUNDS = 15
+
+
+def stepper(pupil: Pupil, batches: Batches) -> Callable[[], None]:
+    device, numbers = PartialState().device, count()
+    optimizer = torch.optim.AdamW(pupil.to(device).train().parameters(), 1e-4, fused=True)
+
+    def step() -> None:
+        with torch.autocast(device.type, torch.bfloat16, has_bf16()):
+            loss = pupil(**{name: x.to(device) for name, x in batches[next(numbers)].items()})["loss"]
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def main() -> None:
+    options = parser(__doc__).parse_args()
+    text, results = " ".join(load("wikipedia", options.data_root)["train"][:20]["text"]), {}
+    for study in (SCRATCH, LANGUAGE):
+        goal, words = OBJECTIVES[study.objective], load_tokenizer(study.tokenizer(options))
+        ids, block = np.array(words(text, add_special_tokens=False).input_ids), SIZE.length + goal.batches.surplus
+        batches = goal.batches(ids[: len(ids) - len(ids) % block].reshape(-1, block), words, SIZE.rows, 0)
+        jobs = [stepper(Pupil(goal.model(study.config(model, words)), goal), batches) for model in study.models]
+        rates = (SIZE.rows * SIZE.length / median(times) for times in in_turns(jobs, ROUNDS, warm_up=2))
+        results[study.name] = dict(zip(study.models, rates, strict=True))
+    print(results)
+    found = {"tokens_per_second": results, "bfloat16": has_bf16()}
+    write_json(Path(__file__).with_suffix(".json"), found | provenance())
+
+
+if __name__ == "__main__":
+    main()
