@@ -20,7 +20,7 @@ from transposer_hf.workflows.pretraining.sizes import BASELINE_FIELDS
 from transposer_hf.workflows.runs import write_json
 from transposer_hf.workflows.timing import in_turns
 
-PROMPTS, ROUNDS, STEPS = (128, 16_384), 15, 4  # a turn has several steps, so that the weights stay in cache
+PROMPTS, ROUNDS, STEPS = (128, 16_384), 15, 16  # a turn has several steps, so that the weights stay in cache
 STATIC = "GPT-2, static cache"
 
 

@@ -7,11 +7,15 @@ from unittest.mock import MagicMock
 import datasets
 import pytest
 import torch
+from huggingface_hub import ModelCard
 from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
 
 import transposer_hf
 
+from .model.tiny import build
+
 ROOT = Path(__file__).parent.parent
+PAGES = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("model_cards/**/*.md")])
 
 
 def run(page):
@@ -40,3 +44,37 @@ def test_the_flow_between_tokens_sums_to_one():
 
 def test_minis_card():
     assert run("transposer_hf/checkpoints/mini/README.md")["model"].get_embedding_dimension() == 384
+
+
+def test_generating(tmp_path, monkeypatch, word_tokenizer):
+    monkeypatch.chdir(tmp_path)
+    build(transposer_hf.TransposerForCausalLM).save_pretrained("small-decoder")
+    word_tokenizer.save_pretrained("small-decoder")
+    names = run("docs/generating.md")
+    assert names["trainer"].state.global_step == 3
+    assert names["ids"].shape[1] > 1
+
+
+@pytest.mark.parametrize("name", sorted(path.parent.name for path in ROOT.glob("model_cards/*/README.md")))
+def test_a_card_has_valid_metadata_and_its_lines_run(name, tmp_path, monkeypatch, word_tokenizer):
+    page = f"model_cards/{name}/README.md"
+    card = ModelCard.load(ROOT / page)
+    assert card.data.library_name == "transformers"
+    assert card.data.eval_results or name.startswith("3-")  # whose scores stand beside mini's
+    monkeypatch.chdir(tmp_path)
+    for folder in re.findall(r"'(runs/[^']+)'", card.text):  # in place of the weights, which are not distributed
+        build(is_decoder=name == "language", decoder_start_token_id=1, vocab_size=len(word_tokenizer)).save_pretrained(
+            folder
+        )
+        word_tokenizer.save_pretrained(folder)
+    assert run(page)["model"] is not None
+
+
+@pytest.mark.parametrize("page", ["README.md", *(str(path.relative_to(ROOT)) for path in PAGES)])
+def test_links_lead_to_a_file_and_its_heading(page):
+    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text(encoding="utf-8")):
+        path = (ROOT / page).parent / target if target else ROOT / page
+        assert path.exists()
+        if heading:
+            titles = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]

@@ -1,4 +1,4 @@
-"""Linear-time, attention-free text encoders for Hugging Face transformers. Importing registers the Auto classes."""
+"""Linear-time, attention-free text models for Hugging Face transformers. Importing registers the Auto classes."""
 
 from importlib import import_module
 from pathlib import Path

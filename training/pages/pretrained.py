@@ -63,7 +63,7 @@ def plot_losses(study: Study) -> None:
         by_time.plot(minutes, loss, **style)
     by_tokens.set(xlabel="million tokens", ylabel=WORDINGS[study.objective].loss)
     by_time.set(xlabel="minutes on two cores")
-    by_tokens.legend()
+    figure.legend(handles=by_tokens.lines, loc="outside right upper")
     (CARDS / study.name / "loss.png").write_bytes(png(figure))
 
 

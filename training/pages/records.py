@@ -30,7 +30,7 @@ def origin(results: Iterable[Results]) -> str:
     """The script behind the results, and what it ran on."""
     runs = defaultdict(set)
     for result in results:
-        runs[result["command"].split(" --")[0]].add(f"{result['hardware']}, {result['software']}")
+        runs[" ".join(result["command"].split()[:3])].add(f"{result['hardware']}, {result['software']}")
     return " and ".join(f"`{command}` ({'; '.join(sorted(runs[command]))})" for command in sorted(runs))
 
 

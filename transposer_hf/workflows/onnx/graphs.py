@@ -54,6 +54,7 @@ class Exported(nn.Module):
         super().__init__()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+        options.enable_mem_pattern = False  # a plan for each shape of input misses, since the sizes follow the words
         self.session = onnxruntime.InferenceSession(Path(folder) / GRAPH, options, ["CPUExecutionProvider"])
         self.outputs = outputs or [output.name for output in self.session.get_outputs()]
 
