@@ -65,7 +65,7 @@ def run(name: str, options: argparse.Namespace) -> dict[str, Any]:
 def main() -> None:
     command = parser(__doc__)
     command.add_argument("--minutes", type=float, default=75, metavar="N", help="for mini")
-    command.add_argument("--steps", type=int, default=1000, metavar="N", help="for each 3-layer student")
+    command.add_argument("--steps", type=int, default=700, metavar="N", help="for each 3-layer student")
     command.add_argument("--loaders", type=int, default=0, metavar="N", help="processes that make batches for a GPU")
     options = command.parse_args()
     for name, results in run_jobs({name: partial(run, name, options) for name in STUDENTS}, "mini", options).items():
