@@ -5,7 +5,6 @@ Usage: python -m training.cards
 
 import json
 import shutil
-from statistics import fmean
 
 from huggingface_hub import EvalResult
 
@@ -27,7 +26,6 @@ texts of 512 tokens. On AMD, [much of it comes from a faster kernel](../docs/per
 The SST-2 and NER students learned from the
 text of their tasks' train splits, without labels. With one seed and about a thousand test rows (100 queries for
 reranking), a point either way is noise."""
-KINDS = {"conll2003": "token-classification", "squad": "question-answering"}
 MINI_USE = code_block(
     "import transposer_hf",
     "from sentence_transformers import SentenceTransformer",
@@ -89,8 +87,7 @@ def write_mini(results: Results) -> None:
     (score,) = mini.embedding_score("stsb", "mini")
     scores = [EvalResult("sentence-similarity", hub_id("stsb"), "STS-B test", "spearman", round(score, 4))]
     for name, task in BENCHMARKS.items():
-        kind, score = KINDS.get(name, "text-classification"), fmean(mini.scores(name, "mini"))
-        scores.append(EvalResult(kind, hub_id(name), f"{task.title}, fine-tuned", task.metric, round(score, 4)))
+        scores.append(mini.card_score(name, f"{task.title}, fine-tuned", mini.scores(name, "mini")))
     (CARDS / "mini" / "shares.png").write_bytes(png(mini.plot()))
     write_conversion_card(CARDS / "mini", "mini", results, sections, scores, language="en")
     for name in ("README.md", "shares.png"):

@@ -2,6 +2,7 @@
 
 from statistics import fmean
 
+from huggingface_hub import EvalResult
 from matplotlib.figure import Figure
 
 from transposer_hf.reports.finetuning import TITLES
@@ -18,6 +19,7 @@ EMBEDDINGS = {
     "scifact_whole": "SciFact nDCG@10, teacher at 512 tokens and mini whole",
 }
 PLOTTED = {"stsb": "STS-B, not fine-tuned", "sts_years": "STS12 to STS16", "scifact": "SciFact"}
+KINDS = {"conll2003": "token-classification", "squad": "question-answering"}
 PARTIAL = ("sst2", "ag_news", "snli", "squad", "mnli", "imdb")
 SHALLOW_MODELS = {
     "3-layers": "convert --layers 3",
@@ -48,6 +50,12 @@ def teachers_best(task: str) -> list[float]:
 def task_title(task: str) -> str:
     title, metric = BENCHMARKS[task].title, BENCHMARKS[task].metric
     return f"{title}, {TITLES.get(metric, metric)}"
+
+
+def card_score(task: str, title: str, found: list[float]) -> EvalResult:
+    """The mean of a benchmark's scores, for a card's `model-index`."""
+    kind = KINDS.get(task, "text-classification")
+    return EvalResult(kind, records.hub_id(task), title, BENCHMARKS[task].metric, round(fmean(found), 4))
 
 
 def embedding_score(measure: str, model: str) -> list[float]:

@@ -17,7 +17,7 @@ from ..downstream import BENCHMARKS
 from ..jobs import CARDS
 from ..language import LANGUAGE
 from ..studies import RATES, SEARCH_SHARE, SIZE, Study
-from .mini import task_title
+from .mini import card_score, task_title
 from .records import Results, by_seed, credits, hub_id, origin, points, recorded
 
 NOT_DISTRIBUTED = "The weights are not distributed: the command below writes them to the folder that these lines open."
@@ -95,10 +95,7 @@ def write_study(study: Study, opening: str, results: str, tasks: list[str]) -> N
     jobs, wording = jobs_of(study.name), WORDINGS[study.objective]
     loss = round(jobs["train.transposition"]["loss"], 3)
     scores = [EvalResult(wording.pipeline, hub_id("wikipedia"), "Wikipedia, held back", "loss", loss)]
-    for task in tasks:
-        title, metric, score = BENCHMARKS[task].title, BENCHMARKS[task].metric, finetuned_scores(task, "transposition")
-        kind = "token-classification" if metric == "f1" else "text-classification"
-        scores.append(EvalResult(kind, hub_id(task), title, metric, round(fmean(score), 4)))
+    scores += [card_score(task, BENCHMARKS[task].title, finetuned_scores(task, "transposition")) for task in tasks]
     sections = {
         "Use": usage(f"runs/{study.name}/transposition", study.objective),
         "Results": f"![The loss against tokens and against time](loss.png)\n\n{results}",

@@ -10,13 +10,7 @@ from transformers import PreTrainedConfig
 from transformers.activations import ACT2CLS
 
 MIXERS = ("transposition", "paper", "attention")
-HEADS = (
-    "SequenceClassification",
-    "TokenClassification",
-    "QuestionAnswering",
-    "MultipleChoice",
-    "MaskedLM",
-)  # of encoders
+HEADS = ("SequenceClassification", "TokenClassification", "QuestionAnswering", "MultipleChoice", "MaskedLM")
 GENERATORS = {"CausalLM": "CausalLM", "Seq2SeqLM": "ConditionalGeneration"}  # the Auto class's ending, and the model's
 
 

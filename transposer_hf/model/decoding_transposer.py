@@ -44,7 +44,8 @@ class CausalLayout(Layout):
     @cached_property
     def visible(self) -> Tensor | None:
         """The keys that each query may read, [B, 1, L, P + L], or None if attention's own `is_causal` will do."""
-        if self.whole_mask is None and (not self.past or self.width == 1):
+        padded = self.whole_mask is not None and not self.whole_mask.all()
+        if not padded and (not self.past or self.width == 1):
             return None
         keys = torch.arange(self.past + self.width, device=self.text.device)
         queries = keys[self.past :, None]

@@ -79,11 +79,8 @@ def predict(
     check_writable(out)
     if out.exists() and not overwrite:
         raise FileExistsError(f"{out} exists. Choose another --out, or pass --overwrite.")
-    table, config, tokenizer = (
-        rows_to_score(open_data(data, encoding)),
-        as_encoder(load_config(model), "predict"),
-        load_tokenizer(model),
-    )
+    table = rows_to_score(open_data(data, encoding))
+    config, tokenizer = as_encoder(load_config(model), "predict"), load_tokenizer(model)
     columns = columns_for(config, table, data_name(data), text, pair)
 
     parts = [columns.text, *([[columns.pair]] if columns.pair else [])]

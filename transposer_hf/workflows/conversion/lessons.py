@@ -81,8 +81,7 @@ class Lessons(Dataset[dict[str, Tensor]]):
         batch = {"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": types}
         if joined > 1:  # the same ids in fewer rows, each with only its outer two special tokens
             inner = (np.arange(mask.shape[1]) > 0) & (np.arange(mask.shape[1]) < lengths[:, None] - 1)
-            inner[::joined, 0] = inner[np.arange(joined - 1, len(rows), joined), lengths[joined - 1 :: joined] - 1] = (
-                True
-            )
+            last = np.arange(joined - 1, len(rows), joined)
+            inner[::joined, 0] = inner[last, lengths[last] - 1] = True
             batch["joined_mask"] = inner.reshape(len(rows) // joined, -1)
         return {name: torch.from_numpy(array) for name, array in batch.items()}
