@@ -12,21 +12,7 @@ from .modeling_transposer import (
     TransposerForSequenceClassification,
     TransposerForTokenClassification,
     TransposerModel,
-    TransposerPreTrainedModel,
 )
-
-__all__ = [
-    "TransposerConfig",
-    "TransposerForCausalLM",
-    "TransposerForConditionalGeneration",
-    "TransposerForMaskedLM",
-    "TransposerForMultipleChoice",
-    "TransposerForQuestionAnswering",
-    "TransposerForSequenceClassification",
-    "TransposerForTokenClassification",
-    "TransposerModel",
-    "TransposerPreTrainedModel",
-]
 
 transformers.AutoConfig.register(TransposerConfig.model_type, TransposerConfig)
 transformers.AutoModel.register(TransposerConfig, TransposerModel)

@@ -38,15 +38,75 @@ def traced_reach(sums: Tensor, lengths: Tensor, global_heads: int) -> Tensor:
     return torch.cat(parts, 2).reshape(shape)
 
 
-class Layout:
-    """Moves states between the form that users see and those that are fast.
+class Chunks:
+    """Packed tokens that make up whole chunks: all of a batch's, or a piece of them. Moves states between these forms:
 
-    padded   [B, L, F]      inputs and outputs
     packed   [N, F]         the real tokens, text after text: for linear layers and norms
     chunked  [M, H, C, f]   runs of one text's tokens, by head: for the matrix products of slots
     spaced   [rows, T, F]   texts with zeros between them: for the convolution
+    """
 
-    While a graph is traced, no choice may depend on the lengths: every text then gets the same chunks, a window each.
+    traced: bool  # whether a graph is being traced, so that no choice may depend on the lengths
+    heads: int
+    size: int  # C
+    chunk_text: Tensor  # [M] each chunk's text
+    dense: bool  # whether the chunks are views of the packed tokens. Otherwise the next three gather them
+    inside: Tensor  # [M, 1, C, 1] the cells that hold a token
+    to_chunks: Tensor  # [M * H * C] among N * H
+    from_chunks: Tensor  # [N * H] among M * H * C
+    rows: int | None  # how many texts there are, if all have one length. Otherwise they are spaced in one row
+    repeated: Tensor  # [R] among the packed tokens
+    group: Tensor  # [R] equal for one word in one text
+    num_groups: int
+    others: Tensor  # [R, 1] how often the word occurs elsewhere in the text
+    has_others: Tensor  # [R, 1, 1] false only while tracing
+
+    def _space_texts(self, text: Tensor, texts: int, gap: int) -> None:
+        tokens = torch.arange(text.shape[0], device=text.device)
+        self._from_spaced = tokens + gap * text  # [N] among T
+        source = tokens.new_full((text.shape[0] + gap * texts,), -1).index_copy_(0, self._from_spaced, tokens)
+        if self.traced:
+            self._to_spaced = source + 1  # among a row of zeros and the packed tokens
+        else:
+            self._to_spaced, self._gaps = source.clamp(min=0), (source < 0).nonzero().squeeze(1)
+
+    def chunk(self, packed: Tensor, zeros: bool = False) -> Tensor:
+        """[N, H * f] -> [M, H, C, f]. Cells past a text's end are `zeros`, or else copies of its own tokens."""
+        count = self.chunk_text.shape[0]
+        if self.dense:
+            return packed.view(count, self.size, self.heads, -1).transpose(1, 2)
+        cells = packed.reshape(packed.shape[0] * self.heads, -1).index_select(0, self.to_chunks)
+        cells = cells.view(count, self.heads, self.size, -1)
+        return torch.mul(cells, self.inside.to(cells.dtype), out=reuse(cells)) if zeros else cells
+
+    def unchunk(self, chunked: Tensor) -> Tensor:
+        """[M, H, C, f] -> [N, H, f]"""
+        if self.dense:
+            return chunked.transpose(1, 2).flatten(0, 1)
+        return chunked.flatten(0, 2).index_select(0, self.from_chunks).view(-1, self.heads, chunked.shape[3])
+
+    def space(self, packed: Tensor) -> Tensor:
+        """[N, F] -> [rows, T, F]"""
+        if self.traced:
+            return F.pad(packed, (0, 0, 1, 0)).index_select(0, self._to_spaced)[None]
+        if self.rows is None:
+            return packed.index_select(0, self._to_spaced).index_fill_(0, self._gaps, 0)[None]
+        return packed.unflatten(0, (self.rows, -1))
+
+    def unspace(self, spaced: Tensor) -> Tensor:
+        """[rows, T, F] -> [N, F]"""
+        flat = spaced.flatten(0, 1)
+        return flat.index_select(0, self._from_spaced) if self.rows is None else flat
+
+    def repeats(self, packed: Tensor) -> Tensor:
+        """[N, ...] -> [R, ...]"""
+        return packed.index_select(0, self.repeated)
+
+
+class Layout(Chunks):
+    """A whole batch. It also packs the padded form [B, L, F] that users see, and sums over texts and windows.
+
+    While a graph is traced, every text gets the same chunks, a window each.
     """
 
     def __init__(self, words: Tensor, mask: Tensor | None, config: TransposerConfig) -> None:
@@ -76,13 +136,14 @@ class Layout:
             self.spans = [max(length, 1) for length in lengths]  # packed tokens of each text
             self.size = chunk_size(self.spans, window)
             counts = (spans + self.size - 1) // self.size
-            self.chunk_text = torch.repeat_interleave(counts)  # [M]
+            self.chunk_text = torch.repeat_interleave(counts)
         self.filler = (self.lengths[self.text] == 0)[:, None] if has_filler else None  # [N, 1]
 
         # Within two windows, every token reaches its whole text, so local and global heads do the same.
         self.windowed = self.traced or self.longest > 2 * window
         self.whole = not self.windowed and self.longest <= self.size  # each text is one chunk
-        self.dense = not self.has_padding and self.width % self.size == 0  # the chunks are views of the packed tokens
+        self.dense = not self.has_padding and self.width % self.size == 0
+        self.rows = None if self.has_padding else self.batch
         if self.windowed or not self.dense:
             self._cut_chunks(counts.cumsum(0) - counts, window)
         if "transposition" in config.layer_mixers and not config.is_decoder:
@@ -98,24 +159,15 @@ class Layout:
         # A cell past its text copies its chunk's first token, so that not even a NaN crosses between texts.
         source = places.where(inside, begin[:, None] * inside[:, :1]) + self.starts[self.chunk_text, None]
         head = torch.arange(self.heads, device=device)
-        self._inside = inside[:, None, :, None]
-        self._to_chunks = (source[:, None] * self.heads + head[:, None]).flatten()  # [M * H * C] among N * H
+        self.inside = inside[:, None, :, None]
+        self.to_chunks = (source[:, None] * self.heads + head[:, None]).flatten()
         chunk = first_chunk[self.text] + self.place // self.size  # [N]
         cell = (chunk[:, None] * self.heads + head) * self.size + (self.place - begin[chunk])[:, None]
-        self._from_chunks = cell.flatten()  # [N * H] among M * H * C
+        self.from_chunks = cell.flatten()
         if self.windowed and not self.traced:
             # Windows are numbered through the batch, with an empty one before and after each text.
             self.chunk_window = (begin % window == 0).cumsum(0) + self.chunk_text  # [M]
             self.num_windows = int(self.chunk_window[-1]) + 2
-
-    def _space_texts(self, text: Tensor, texts: int, gap: int) -> None:
-        tokens = torch.arange(text.shape[0], device=text.device)
-        self._from_spaced = tokens + gap * text  # [N] among T
-        source = tokens.new_full((text.shape[0] + gap * texts,), -1).index_copy_(0, self._from_spaced, tokens)
-        if self.traced:
-            self._to_spaced = source + 1  # among a row of zeros and the packed tokens
-        else:
-            self._to_spaced, self._gaps = source.clamp(min=0), (source < 0).nonzero().squeeze(1)
 
     def _group_words(self, words: Tensor) -> None:
         if words.ndim == 2:
@@ -125,12 +177,11 @@ class Layout:
         others = counts[group] - 1
         # A graph is spared empty tensors: the first token always counts there, though it may have no others.
         wanted = (others > 0) | (self.index == self.index[:1]) if self.traced else others
-        self.repeated = wanted.nonzero().squeeze(1)  # [R] among the packed tokens
-        groups, self.group = group[self.repeated].unique(return_inverse=True)  # [R]
+        self.repeated = wanted.nonzero().squeeze(1)
+        groups, self.group = group[self.repeated].unique(return_inverse=True)
         self.num_groups = groups.shape[0]
         others = others[self.repeated, None]
-        self.others = others.clamp(min=1)  # [R, 1] how often the word occurs elsewhere in the text
-        self.has_others = others[..., None] > 0  # [R, 1, 1] false only while tracing
+        self.others, self.has_others = others.clamp(min=1), others[..., None] > 0
 
     def pack(self, padded: Tensor, index: Tensor | None = None) -> Tensor:
         """[B, L, ...] -> [N, ...]. An `index` gives the tokens other places than the mask's."""
@@ -145,38 +196,6 @@ class Layout:
             index = self.index if index is None else index
             packed = filled(packed, self.batch * self.width, fill).index_copy_(0, index, packed)
         return packed.view(self.batch, self.width, -1)
-
-    def chunk(self, packed: Tensor, zeros: bool = False) -> Tensor:
-        """[N, H * f] -> [M, H, C, f]. Cells past a text's end are `zeros`, or else copies of its own tokens."""
-        count = self.chunk_text.shape[0]
-        if self.dense:
-            return packed.view(count, self.size, self.heads, -1).transpose(1, 2)
-        cells = packed.reshape(packed.shape[0] * self.heads, -1).index_select(0, self._to_chunks)
-        cells = cells.view(count, self.heads, self.size, -1)
-        return torch.mul(cells, self._inside.to(cells.dtype), out=reuse(cells)) if zeros else cells
-
-    def unchunk(self, chunked: Tensor) -> Tensor:
-        """[M, H, C, f] -> [N, H, f]"""
-        if self.dense:
-            return chunked.transpose(1, 2).flatten(0, 1)
-        return chunked.flatten(0, 2).index_select(0, self._from_chunks).view(-1, self.heads, chunked.shape[3])
-
-    def space(self, packed: Tensor) -> Tensor:
-        """[N, F] -> [rows, T, F]: a row for each text, or if their lengths differ one row for all."""
-        if self.traced:
-            return F.pad(packed, (0, 0, 1, 0)).index_select(0, self._to_spaced)[None]
-        if self.has_padding:
-            return packed.index_select(0, self._to_spaced).index_fill_(0, self._gaps, 0)[None]
-        return packed.view(self.batch, self.width, -1)
-
-    def unspace(self, spaced: Tensor) -> Tensor:
-        """[rows, T, F] -> [N, F]"""
-        flat = spaced.flatten(0, 1)
-        return flat.index_select(0, self._from_spaced) if self.has_padding else flat
-
-    def repeats(self, packed: Tensor) -> Tensor:
-        """[N, ...] -> [R, ...]"""
-        return packed.index_select(0, self.repeated)
 
     def total(self, sums: Tensor) -> Tensor:
         """Adds what each chunk holds into its text: [M, ...] -> [B, ...]"""

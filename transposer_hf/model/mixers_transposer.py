@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .configuration_transposer import TransposerConfig
-from .layout_transposer import Layout
+from .layout_transposer import Chunks, Layout
 from .operations_transposer import Linear, add_into, convolve, filled, reuse, widen, without_autocast
 from .pieces_transposer import Piece
 
@@ -105,11 +105,11 @@ class Transposition(Slots):
 
     def in_pieces(self, x: Tensor, layout: Layout, pieces: list[Piece], finish: Callable[..., Tensor]) -> Tensor:
         """`finish(x, self(x, layout))`, with no other tensor of their size. Not for gradients."""
-        value, sums, chunks = filled(x, len(x), 0), None, len(layout.chunk_text)
+        value, sums, count = filled(x, len(x), 0), None, len(layout.chunk_text)
         for piece in pieces:
             part = value[piece.tokens] = self.value(x[piece.tokens])
             slots, weights, words = self.gather(x[piece.tokens], part, piece, sums and sums.words)
-            sums = sums or Sums(filled(slots, chunks, 0), filled(weights, chunks, 0), words)
+            sums = sums or Sums(filled(slots, count, 0), filled(weights, count, 0), words)
             sums.slots[piece.chunks], sums.weights[piece.chunks] = slots, weights
         assert sums is not None
         for few in (*sums.slots.split(4, 2), sums.weights):
@@ -124,41 +124,41 @@ class Transposition(Slots):
             value[piece.tokens] = finish(x[piece.tokens], update)
         return value
 
-    def gather(self, x: Tensor, value: Tensor, layout: Layout, words: Tensor | None = None) -> Sums:
+    def gather(self, x: Tensor, value: Tensor, chunks: Chunks, words: Tensor | None = None) -> Sums:
         """Each chunk's own sums. Those of repeated words are added to `words`, if given."""
-        weights, value = layout.chunk(self.write_weights(x), zeros=True), widen(value)  # [M, H, C, K]
+        weights, value = chunks.chunk(self.write_weights(x), zeros=True), widen(value)  # [M, H, C, K]
         with without_autocast(x):  # these sums overflow float16
-            slots = weights.contiguous().mT @ layout.chunk(value)
-        words = add_into(layout.num_groups, layout.group, layout.repeats(value), words)
+            slots = weights.contiguous().mT @ chunks.chunk(value)
+        words = add_into(chunks.num_groups, chunks.group, chunks.repeats(value), words)
         return Sums(slots, weights.sum(2)[..., None], words)
 
-    def spread(self, x: Tensor, value: Tensor, near: Tensor, layout: Layout, sums: Sums) -> Tensor:
+    def spread(self, x: Tensor, value: Tensor, near: Tensor, chunks: Chunks, sums: Sums) -> Tensor:
         """Takes the sums within each chunk's reach. It may overwrite them, and `near`."""
         gate_near, gate_far, gate_same = self.gate(x)
         y = torch.mul(near, gate_near, out=reuse(near))
-        y = torch.addcmul(y, self.far(x, layout, sums), gate_far, out=reuse(y))
-        if layout.traced or layout.num_groups or torch.is_grad_enabled():  # DDP wants every parameter used
-            same = self.same(value, layout, sums)
-            same = torch.mul(same, layout.repeats(gate_same) * layout.has_others, out=reuse(same))
-            y = y.flatten(1).index_add_(0, layout.repeated, same.flatten(1).to(y.dtype))
+        y = torch.addcmul(y, self.far(x, chunks, sums), gate_far, out=reuse(y))
+        if chunks.traced or chunks.num_groups or torch.is_grad_enabled():  # DDP wants every parameter used
+            same = self.same(value, chunks, sums)
+            same = torch.mul(same, chunks.repeats(gate_same) * chunks.has_others, out=reuse(same))
+            y = y.flatten(1).index_add_(0, chunks.repeated, same.flatten(1).to(y.dtype))
         return self.output(y.flatten(1))
 
-    def near(self, value: Tensor, layout: Layout) -> Tensor:
+    def near(self, value: Tensor, chunks: Chunks) -> Tensor:
         """[N, H, d]"""
-        near = convolve(layout.space(value), self.kernel, groups=value.shape[1])
-        return layout.unspace(near).unflatten(1, (self.heads, -1))
+        near = convolve(chunks.space(value), self.kernel, groups=value.shape[1])
+        return chunks.unspace(near).unflatten(1, (self.heads, -1))
 
-    def far(self, x: Tensor, layout: Layout, sums: Sums) -> Tensor:
+    def far(self, x: Tensor, chunks: Chunks, sums: Sums) -> Tensor:
         """[N, H, d]"""
         slots = torch.div(sums.slots, sums.weights.clamp(min=NO_WEIGHT), out=reuse(sums.slots))
         slots = torch.maximum(slots, -self.shift, out=reuse(slots))  # ReLU(slots + shift) - shift
         slots = torch.mul(slots, self.far_scale, out=reuse(slots))
         read = self.read_weights(x)
-        return layout.unchunk(layout.chunk(read) @ slots.to(read.dtype))
+        return chunks.unchunk(chunks.chunk(read) @ slots.to(read.dtype))
 
-    def same(self, value: Tensor, layout: Layout, sums: Sums) -> Tensor:
+    def same(self, value: Tensor, chunks: Chunks, sums: Sums) -> Tensor:
         """[R, H, d]"""
-        means = sums.words.index_select(0, layout.group).sub_(layout.repeats(value)).div_(layout.others)
+        means = sums.words.index_select(0, chunks.group).sub_(chunks.repeats(value)).div_(chunks.others)
         return torch.addcmul(self.same_bias, means, self.same_scale, out=reuse(means)).unflatten(1, (self.heads, -1))
 
     def weights(self, x: Tensor, layout: Layout) -> Tensor:

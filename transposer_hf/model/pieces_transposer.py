@@ -4,13 +4,13 @@ from itertools import pairwise
 
 import torch
 
-from .layout_transposer import Layout
+from .layout_transposer import Chunks, Layout
 
 CPU_PIECE, ACCELERATOR_PIECE = 2048, 2**17  # tokens
 
 
-class Piece(Layout):
-    """Some chunks of a layout. It chunks and spaces their tokens; sums over texts and windows are left to the whole."""
+class Piece(Chunks):
+    """Some chunks of a layout. Sums over texts and windows are left to the whole."""
 
     def __init__(self, whole: Layout, chunks: slice, tokens: slice, repeats: slice, halo: int) -> None:
         self.chunks, self.tokens = chunks, tokens
@@ -18,20 +18,17 @@ class Piece(Layout):
         self.chunk_text = whole.chunk_text[chunks]
         if not self.dense:
             cells = self.heads * self.size
-            self._inside = whole._inside[chunks]
-            self._to_chunks = whole._to_chunks[chunks.start * cells : chunks.stop * cells] - tokens.start * self.heads
-            own = whole._from_chunks[tokens.start * self.heads : tokens.stop * self.heads]
-            self._from_chunks = own - chunks.start * cells
+            self.inside = whole.inside[chunks]
+            self.to_chunks = whole.to_chunks[chunks.start * cells : chunks.stop * cells] - tokens.start * self.heads
+            own = whole.from_chunks[tokens.start * self.heads : tokens.stop * self.heads]
+            self.from_chunks = own - chunks.start * cells
 
         self.repeated, self.group = whole.repeated[repeats] - tokens.start, whole.group[repeats]
-        self.num_groups, self.others, self.has_others = (
-            whole.num_groups,
-            whole.others[repeats],
-            whole.has_others[repeats],
-        )
+        self.others, self.has_others = whole.others[repeats], whole.has_others[repeats]
+        self.num_groups = whole.num_groups
 
         self.around = slice(max(tokens.start - halo, 0), tokens.stop + halo)  # what `space` takes
-        self.has_padding, text = True, whole.text[self.around]
+        self.rows, text = None, whole.text[self.around]
         self._space_texts(text - text[0], int(text[-1] - text[0]), halo)
         self._from_spaced = self._from_spaced[tokens.start - self.around.start : tokens.stop - self.around.start]
 
