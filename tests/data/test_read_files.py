@@ -97,6 +97,7 @@ def test_any_header_or_none(load, header, delimiter):
         ("text,text\na,b\n", {"text": ["a"], "text_2": ["b"]}),
         ("text,label\nhi\nho,\n", {"text": ["hi", "ho"], "label": ["", ""]}),
         ('id, text\n1, "a, b"\n', {"id": ["1"], "text": ["a, b"]}),
+        ('Urteil, Satz\n"gut", "a, b"\n"gut", c\n', {"Urteil": ["gut", "gut"], "Satz": ["a, b", "c"]}),
         ("good film;4,5\nbad film;1,5\n", {"column_1": ["good film", "bad film"], "column_2": ["4,5", "1,5"]}),
         ("Why?,question\nGo.,order\nHow?,question\n", {"column_1": ["Why?", "Go.", "How?"]}),
         ('text\tlabel\n"Yes," he said\ta\n"no\tb\n', {"text": ['"Yes," he said', '"no'], "label": ["a", "b"]}),

@@ -1,5 +1,5 @@
 import pytest
-from datasets import ClassLabel, Dataset, DatasetDict
+from datasets import Audio, ClassLabel, Dataset, DatasetDict, Features, Json, Value
 from datasets.exceptions import DatasetNotFoundError
 
 from transposer_hf.data import read, sources
@@ -104,3 +104,16 @@ def test_a_mistyped_name_never_goes_to_the_hub(folder, monkeypatch, name):
     advice = "Did you mean .*reviews.csv" if "revews" in name else "Name a file"
     with pytest.raises(FileNotFoundError, match=f"{name} does not exist. {advice}"):
         read(name)
+
+
+def test_sound_and_objects_beside_the_text_are_no_obstacle(tmp_path, monkeypatch):
+    sounds = [{"bytes": b"not a sound", "path": "a.wav"}] * 2
+    table = Dataset.from_dict({"text": ["a", "b"], "audio": sounds}).cast_column("audio", Audio())
+    table.save_to_disk(tmp_path)
+    assert read(tmp_path)["train"][:] == {"text": ["a", "b"], "audio": sounds}
+
+    rows = [{"text": "a", "meta": {"year": 1999}}, {"text": "b", "meta": {"year": "unknown"}}]
+    mixed = Dataset.from_list(rows, Features(text=Value("string"), meta=Json()))
+    for hub_table in (table, mixed):
+        monkeypatch.setattr(sources, "load_dataset", lambda *_, x=hub_table, **__: {"train": x.to_iterable_dataset()})
+        assert sorted(next(sources.stream("me/set", 0))["text"]) == ["a", "b"]

@@ -20,7 +20,7 @@ def split_cells(text: str, source: str) -> list[Row]:
     samples = {delimiter: _sample(text, delimiter) for delimiter in DELIMITERS}
     delimiter = max(samples, key=lambda delimiter: _fit(samples[delimiter]))
     header = next(filter(_is_header, samples[delimiter][:TOP]), None)
-    spaced = header is not None and all(cell.startswith(" ") for cell in header[1:])  # "text, label"
+    spaced = _is_spaced(header) if header else _is_spaced_table(text, delimiter, samples[delimiter])
 
     try:
         rows = _parse(text, source, delimiter=delimiter, skipinitialspace=spaced)
@@ -34,7 +34,7 @@ def split_cells(text: str, source: str) -> list[Row]:
         raise
     if header is not None or (_evenness(rows) >= 0.8 and not _is_one_name(samples[delimiter][0])):
         return rows
-    return [[delimiter.join(row)] for row in rows]
+    return [[(delimiter + " " * spaced).join(row)] for row in rows]
 
 
 def holds_table(lines: list[str]) -> bool:
@@ -47,10 +47,10 @@ def holds_table(lines: list[str]) -> bool:
     return len(lines) > 1 and all("\t" in line.strip() for line in lines)
 
 
-def _sample(text: str, delimiter: str) -> list[Row]:
+def _sample(text: str, delimiter: str, spaced: bool = False) -> list[Row]:
     """The first rows. They are whole rows, because a sample that ends inside a long quoted cell misleads."""
     lines = (line[0] for line in LINE.finditer(text))
-    return list(islice(filter(filled, csv.reader(lines, delimiter=delimiter)), SAMPLE_ROWS))
+    return list(islice(filter(filled, csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced)), SAMPLE_ROWS))
 
 
 def _fit(rows: list[Row]) -> tuple[bool, float]:
@@ -59,6 +59,16 @@ def _fit(rows: list[Row]) -> tuple[bool, float]:
 
 def _is_header(row: Row) -> bool:
     return len(row) > 1 and any(map(is_usual, row)) and all(len(cell.split()) <= 3 for cell in row)
+
+
+def _is_spaced(row: Row) -> bool:
+    """As in `text, label`."""
+    return len(row) > 1 and all(cell.startswith(" ") for cell in row[1:])
+
+
+def _is_spaced_table(text: str, delimiter: str, sample: list[Row]) -> bool:
+    """Without a usual header, only even rows tell such a table from sentences."""
+    return bool(sample) and _is_spaced(sample[0]) and _evenness(_sample(text, delimiter, spaced=True)) == 1
 
 
 def _is_one_name(row: Row) -> bool:

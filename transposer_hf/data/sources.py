@@ -3,9 +3,11 @@
 import difflib
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from datasets import Dataset, DatasetDict, load_dataset
+from datasets import Dataset, DatasetDict, Json, load_dataset
 from datasets.exceptions import DatasetsError
 
 from .files import TABLES, UNREAD, format_of, read_file
@@ -34,7 +36,7 @@ def read(source: str | Path, *, encoding: str | None = None) -> DatasetDict:
         nearby = difflib.get_close_matches(path.name, [other.name for other in path.parent.glob("*")], n=1, cutoff=0.7)
         advice = f"Did you mean {path.with_name(nearby[0])}?" if nearby else "Name a file, a folder or a Hub data set."
         raise FileNotFoundError(f"{source} does not exist. {advice}")
-    return _align_columns(_name_splits(splits, str(source)))
+    return _align_columns(_name_splits({name: _undecoded(table) for name, table in splits.items()}, str(source)))
 
 
 def stream(source: str | Path, seed: int) -> Iterator[Dataset] | None:
@@ -44,7 +46,12 @@ def stream(source: str | Path, seed: int) -> Iterator[Dataset] | None:
     splits = _name_splits(_read_hub(hub_id["repo"], hub_id["config"], streaming=True), str(source))
     if "train" not in splits:
         raise ValueError(f"{source} has no train split. Its splits are: {', '.join(splits)}.")
-    return map(Dataset.from_dict, splits["train"].shuffle(seed).iter(1000))
+    return map(_text_columns, _undecoded(splits["train"]).shuffle(seed).iter(1000))
+
+
+def _text_columns(batch: dict[str, list[Any]]) -> Dataset:
+    """Without columns of objects, whose fields may have no common type."""
+    return Dataset.from_dict({name: cells for name, cells in batch.items() if dict not in map(type, cells)})
 
 
 def _hub_id(source: str | Path) -> re.Match[str] | None:
@@ -66,6 +73,14 @@ def _read_hub(repo: str, config: str | None, **options: bool) -> dict[str, Datas
             f"{repo} is not a file or folder here, and the Hub did not give it: {reason}. "
             "Check the name and the connection, or download the data and name its file."
         ) from error
+
+
+def _undecoded(table: Any) -> Any:
+    """Sound, pictures and the like as they are stored, since decoding them is slow and needs other libraries."""
+    for name, feature in (table.features or {}).items():
+        if getattr(feature, "decode", False) and not isinstance(feature, Json):
+            table = table.cast_column(name, replace(feature, decode=False))
+    return table
 
 
 def _name_splits(splits: dict[str, Dataset], source: str) -> DatasetDict:

@@ -66,10 +66,9 @@ def without_copies(splits: DatasetDict, columns: Columns) -> DatasetDict:
 
 def _text_keys(table: Dataset, columns: Columns) -> list[bytes]:
     """A digest for each row, equal for texts that differ only in letter case and spacing."""
-    names = [*columns.text, *([columns.pair] if columns.pair else [])]
     keys = []
-    for batch in table.select_columns(names).iter(1000):
-        for cells in zip(*(batch[name] for name in names), strict=True):
+    for batch in table.select_columns(columns.inputs).iter(1000):
+        for cells in zip(*(batch[name] for name in columns.inputs), strict=True):
             text = "\n".join(" ".join(str(cell).casefold().split()) for cell in cells)
             keys.append(hashlib.blake2b(text.encode(), digest_size=16).digest())
     return keys
