@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test upstream
+.PHONY: demo test upstream lowest
 
 demo: .venv/.demo
 	$(BIN)/python -m training.demo_reviews runs/demo/reviews.csv
@@ -21,6 +21,13 @@ upstream: .venv/.dev
 	$(BIN)/pip download --quiet --constraint constraints.txt --no-deps --no-binary transformers --dest build transformers
 	for archive in build/transformers-*.tar.gz; do tar -xzf $$archive -C build; done
 	$(BIN)/pytest -q -rs tests/upstream
+
+# The tests, with every lower bound in pyproject.toml as the exact version.
+lowest:
+	$(PYTHON) -m venv --clear build/lowest
+	grep -v '^requires' pyproject.toml | grep -oE '[a-z0-9_-]+>=[0-9.]+' | sed 's/>=/==/' > build/lowest/constraints.txt
+	build/lowest/bin/pip install --quiet --constraint build/lowest/constraints.txt --editable ".[dev]"
+	OMP_NUM_THREADS=1 build/lowest/bin/pytest -q --numprocesses 2 --dist loadfile
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -14,10 +14,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-EXTRAS = {  # any other module is in `train`
-    **dict.fromkeys(("matplotlib", "seaborn"), "plots"),
-    **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "export"),
-}
 MIB = 2**20
 MODEL = "mini, a folder or a Hub id"
 DATA = "a file, a folder or a Hub id (ID:CONFIG)"
@@ -84,8 +80,19 @@ def inspect(**options: Any) -> str:
     return f"Wrote {options['out']}, on {len(inspect(**options).tokens):,} tokens."
 
 
+class Version(argparse.Action):
+    """argparse's own would look the version up for every command."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"transposer {version('transposer-hf')}")
+        parser.exit()
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="transposer", description="Train and use attention-free text models.")
+    parser.add_argument("--version", action=Version, nargs=0, default=argparse.SUPPRESS, help="show the version")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(run: Any, purpose: str, out: str | None, *, trains: bool = False, reads: bool = True) -> Any:
@@ -127,7 +134,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--pair", metavar="COLUMN", help="a second text to compare, or a question's context")
 
     add = command(convert, "Convert a BERT-like model into a Transposer.", "DIR", trains=True)
-    add("model", metavar="MODEL", help=MODEL)
+    add("model", metavar="MODEL", help="the teacher: a folder or a Hub id")
     add("--data", required=True, nargs="+", action="extend", metavar="DATA", help=f"text to learn from: {DATA}")
     add("--minutes", type=float, metavar="N", help="how long to train (default: 10)")
     add("--layers", type=int, metavar="N", help="how many layers the Transposer has")
@@ -192,14 +199,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if debugging:
             raise
-        print(f"transposer: {explain(error, options.get('out', '.'))}", file=sys.stderr)
+        print(f"transposer: {explain(error, run.__name__, options.get('out', '.'))}", file=sys.stderr)
         return 1
     if os.environ.get("RANK", "0") == "0":  # one report from several processes
         print(report)
     return 0
 
 
-def explain(error: Exception, out: str) -> str:
+def explain(error: Exception, command: str, out: str) -> str:
+    from transposer_hf.extras import install_hint
     from transposer_hf.reports.tables import one_line
 
     folder = next(folder for folder in (Path(out).absolute(), *Path(out).absolute().parents) if folder.exists())
@@ -208,6 +216,5 @@ def explain(error: Exception, out: str) -> str:
     if is_full or os.strerror(errno.ENOSPC) in str(error):
         return f"The disk is full, so {out} is not finished. Free some space and repeat the command."
     if isinstance(error, ModuleNotFoundError):
-        extra = EXTRAS.get(str(error.name).partition(".")[0], "train")
-        return f'{error}. This command needs the {extra} extra: pip install ".[{extra}]"'
+        return install_hint(error, command)
     return one_line(str(error) if isinstance(error, ValueError | OSError) else f"{type(error).__name__}: {error}")

@@ -46,7 +46,7 @@ def stepper(name: str, config: PreTrainedConfig, prompt: int) -> Callable[[], No
 
 @torch.no_grad()
 def main() -> None:
-    parser(__doc__, jobs=False).parse_args()
+    parser(__doc__, data=False, jobs=False).parse_args()
     jobs = [stepper(name, config, prompt) for name, config in configs().items() for prompt in PROMPTS]
     times = iter(in_turns(jobs, ROUNDS))
     results = {name: {prompt: 1000 * median(next(times)) / STEPS for prompt in PROMPTS} for name in configs()}

@@ -9,7 +9,7 @@ import torch
 from scipy.stats import spearmanr
 
 from training.sources import load
-from transposer_hf.workflows.runs import has_bf16
+from transposer_hf.workflows.arguments import has_bf16
 from transposer_hf.workflows.timing import ROWS
 
 from .meters import Figures, command, compare, once, seconds

@@ -116,8 +116,6 @@ def main() -> None:
     add("--out", type=Path, metavar="FILE")
     options = command.parse_args()
     out = options.out or (None if options.smoke else Path(__file__).with_suffix(".json"))
-    origin = provenance()
-    origin["command"] = re.sub(r"(--shallow|--keep)[ =]('[^']*'|\S+)", r"\1 DIR", origin["command"])
 
     with TemporaryDirectory() as temporary:
         folder, sizes = options.keep or Path(temporary), SMOKE if options.smoke else Sizes()
@@ -130,7 +128,7 @@ def main() -> None:
             ratios = found.get("speedups") or {name: row["speedup"] for name, row in found.get("goals", {}).items()}
             print(f"{title} ({time.perf_counter() - start:.0f} s)", {name: round(x, 2) for name, x in ratios.items()})
             if out:
-                record(out, {title: found | origin})
+                record(out, {title: found | provenance()})
 
 
 if __name__ == "__main__":

@@ -19,11 +19,11 @@ from training.sources import load
 from transposer_cli import quieten_libraries
 from transposer_hf import predict
 from transposer_hf.tasks import Classification, encode
+from transposer_hf.workflows.arguments import training_arguments
 from transposer_hf.workflows.finetune import load_for_task
 from transposer_hf.workflows.fit import TaskTrainer
 from transposer_hf.workflows.limits import MOST_TO_TRAIN
 from transposer_hf.workflows.models import load_tokenizer
-from transposer_hf.workflows.runs import training_arguments
 
 WORK = {  # texts, and the tokens of each
     "predict, 2,048 tokens": (100, 2048),

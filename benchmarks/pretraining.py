@@ -19,10 +19,11 @@ from training.language import LANGUAGE
 from training.scratch import SCRATCH
 from training.sources import load
 from training.studies import SIZE
+from transposer_hf.workflows.arguments import has_bf16
 from transposer_hf.workflows.models import load_tokenizer
 from transposer_hf.workflows.pretraining.objectives import OBJECTIVES, Pupil
 from transposer_hf.workflows.pretraining.packing import Batches
-from transposer_hf.workflows.runs import has_bf16, write_json
+from transposer_hf.workflows.runs import write_json
 from transposer_hf.workflows.timing import in_turns
 
 ROUNDS = 15
@@ -43,7 +44,9 @@ def stepper(pupil: Pupil, batches: Batches) -> Callable[[], None]:
 
 
 def main() -> None:
-    options = parser(__doc__).parse_args()
+    command = parser(__doc__, jobs=False)
+    command.add_argument("--runs", type=Path, default=Path("runs"), help="where the studies keep their tokenizers")
+    options = command.parse_args()
     text, results = " ".join(load("wikipedia", options.data_root)["train"][:20]["text"]), {}
     for study in (SCRATCH, LANGUAGE):
         goal, words = OBJECTIVES[study.objective], load_tokenizer(study.tokenizer(options))

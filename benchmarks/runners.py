@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from transformers import AutoModel, AutoModelForSequenceClassification, PrinterCallback, Trainer, pipeline
 
 from transposer_hf.tasks import Embedding
+from transposer_hf.workflows.arguments import training_arguments
 from transposer_hf.workflows.models import load_model
-from transposer_hf.workflows.runs import training_arguments
 
 from .meters import Figures, compare, once, transposer
 from .peers import of_minis_shape

@@ -111,12 +111,11 @@ def one_long_among_short(model: TransposerModel, ids: Tensor) -> dict[str, float
 
 def main() -> None:
     command = parser(__doc__, jobs=False)
-    command.add_argument("--model", default="mini")
     command.add_argument("--out", type=Path, default=Path(__file__).with_suffix(".json"))
     command.add_argument("--only", default="", metavar="PATTERN")
     options = command.parse_args()
     set_seed(0)
-    ours, tokenizer = load_model(AutoModel, options.model), load_tokenizer(options.model)
+    ours, tokenizer = load_model(AutoModel, "mini"), load_tokenizer("mini")
     shape = ("vocab_size", "hidden_size", "num_hidden_layers", "intermediate_size", "num_attention_heads")
     config = BertConfig(**{name: getattr(ours.config, name) for name in shape}, max_position_embeddings=8192)
     bert = BertModel(config, add_pooling_layer=False)

@@ -19,9 +19,8 @@ from transformers import AutoModel, PreTrainedTokenizerBase
 
 from training.jobs import start_worker
 from training.sources import load
-from transposer_hf.tasks import Embedding, encode
-from transposer_hf.workflows.batches import collate
-from transposer_hf.workflows.export import SENTENCES
+from transposer_hf.tasks import Embedding
+from transposer_hf.workflows.export import example_batch
 from transposer_hf.workflows.models import load_model, load_tokenizer, resolve_model
 from transposer_hf.workflows.onnx.graphs import GRAPH, Exported, Served, write_graph
 from transposer_hf.workflows.onnx.int8 import quantise
@@ -59,7 +58,7 @@ class Workload:
 def write_form(source: str, form: str, folder: Path) -> None:
     """The graph that `export` writes, without its checks. Fused graphs are ONNX Runtime's own way with a BERT."""
     network, tokenizer = load_model(AutoModel, source), load_tokenizer(source)
-    example = collate(list(encode(tokenizer, ["", " ".join(SENTENCES * 3), "a"])), tokenizer.pad_token_id)
+    example = example_batch(tokenizer)
     if form == INT8:
         quantise(network, network.get_input_embeddings())
     graph: Any = FusedBert(network) if form == FUSED else network

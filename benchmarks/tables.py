@@ -3,6 +3,7 @@
 Usage: python -m benchmarks.tables
 """
 
+from statistics import fmean
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -38,7 +39,7 @@ def speed(results: Results) -> str:
         f"{markdown_table(rows)}\n\nOne batch of 31 short texts and one of 16,384 tokens takes "
         f"{mixed['time_together_over_apart']:.2f} times as long as its two parts apart. Its peak is "
         f"{mixed['together_peak_mib']:,.0f} MiB beside their {mixed['apart_peak_mib']:,.0f}. The returned tensor spans "
-        f"{mixed['returned_mib']:,.0f}, but its padding is never written. From {origin(results.values())}."
+        f"{mixed['returned_mib']:,.0f} MiB, but its padding is never written. From {origin(results.values())}."
     )
 
 
@@ -110,9 +111,10 @@ def interfaces(results: Results) -> str:
         teacher, time = WINDOWS if WINDOWS in row["models"] else MINILM, 1000 * row["models"][MINI]["seconds"]
         ratios, peaks = (over(row, name) for name in (teacher, BERT)), (peak(row, name) for name in (MINI, teacher))
         rows.append([title, f"{time:,.0f}", *ratios, *peaks, f"{row['share']:.0%}"])
-    rates = " or ".join(sorted({f"{row['matmul_gflops']:,.0f}" for row in chosen.values()}))
+    rate = fmean(row["matmul_gflops"] for row in chosen.values())
     return (
-        f"{markdown_table(rows)}\n\nThe machine multiplies float32 matrices at {rates} GFLOP/s. `transposer --help` "
+        f"{markdown_table(rows)}\n\nThe machine multiplies float32 matrices at about {round(rate, -1):,.0f} GFLOP/s. "
+        "`transposer --help` "
         f"answers in {results[START_UP]['models']['--help']['seconds']:.2f} s. From {origin(results.values())}."
     )
 

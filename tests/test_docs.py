@@ -61,6 +61,8 @@ def test_a_card_has_valid_metadata_and_its_lines_run(name, tmp_path, monkeypatch
     card = ModelCard.load(ROOT / page)
     assert card.data.library_name == "transformers"
     assert card.data.eval_results or name.startswith("3-")  # whose scores stand beside mini's
+    names = [(score.dataset_name, score.metric_type) for score in card.data.eval_results or []]
+    assert len(set(names)) == len(names)  # the scores of different data sets are not merged under one name
     monkeypatch.chdir(tmp_path)
     for folder in re.findall(r"'(runs/[^']+)'", card.text):  # in place of the weights, which are not distributed
         build(is_decoder=name == "language", decoder_start_token_id=1, vocab_size=len(word_tokenizer)).save_pretrained(

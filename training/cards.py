@@ -6,8 +6,6 @@ Usage: python -m training.cards
 import json
 import shutil
 
-from huggingface_hub import EvalResult
-
 from transposer_hf import CHECKPOINTS
 from transposer_hf.reports.cards import code_block
 from transposer_hf.reports.conversion import PIPELINES, describe_training, write_conversion_card
@@ -17,15 +15,14 @@ from transposer_hf.reports.tables import duration, markdown_table
 from .downstream import BENCHMARKS
 from .jobs import CARDS
 from .pages import ablations, mini, pretrained
-from .pages.records import Results, credits, hub_id
+from .pages.records import Results, credits, eval_result, origin
 
-STUDENTS_NOTE = """Each row is one run of `python -m training.students`, with seed 0, on two CPU cores.
-Its card has the command, the hardware and the text that it learned from. Speed is the student's over the teacher's, on
-held-back text: sentences in shuffled batches of 32, the same sorted by length (which leaves no padding to save), and
-texts of 512 tokens. On AMD, [much of it comes from a faster kernel](../docs/performance.md), not the architecture.
-The SST-2 and NER students learned from the
-text of their tasks' train splits, without labels. With one seed and about a thousand test rows (100 queries for
-reranking), a point either way is noise."""
+STUDENTS_NOTE = """Each row is one run of `convert` with seed 0. Its card has the
+command, the hardware and the text that it learned from, which for SST-2 and NER includes that of the task's train
+split, without labels. Speed is the student's over the teacher's, on held-back text: sentences in shuffled batches of
+32, the same sorted by length (which leaves no padding to save), and texts of 512 tokens. On this processor,
+[much of it comes from a faster kernel](../docs/performance.md), not the architecture. With one seed and about a
+thousand test rows (100 queries for reranking), a point either way is noise."""
 MINI_USE = code_block(
     "import transposer_hf",
     "from sentence_transformers import SentenceTransformer",
@@ -67,9 +64,9 @@ def write_student(name: str, results: Results) -> None:
         "Training": f"The weights are not distributed. {training_section(results)}",
     }
     scores = [
-        EvalResult(
+        eval_result(
             PIPELINES[results["head"]],
-            hub_id(score["data"]),
+            score["data"],
             score["title"],
             score["metric"],
             round(score["student"], 4),
@@ -85,7 +82,7 @@ def write_mini(results: Results) -> None:
     sections = {"Use": MINI_USE, "Training": training_section(results), **shares, **mini.sections()}
     sections["Limits"] = MINI_LIMITS
     (score,) = mini.embedding_score("stsb", "mini")
-    scores = [EvalResult("sentence-similarity", hub_id("stsb"), "STS-B test", "spearman", round(score, 4))]
+    scores = [eval_result("sentence-similarity", "stsb", "STS-B test", "spearman", round(score, 4))]
     for name, task in BENCHMARKS.items():
         scores.append(mini.card_score(name, f"{task.title}, fine-tuned", mini.scores(name, "mini")))
     (CARDS / "mini" / "shares.png").write_bytes(png(mini.plot()))
@@ -95,13 +92,12 @@ def write_mini(results: Results) -> None:
 
 
 def students_table(students: dict[str, Results]) -> str:
-    rows = [["student", "measure", "teacher", "student", "share", "training", "shuffled", "sorted", "512 tokens", "on"]]
+    rows = [["student", "measure", "teacher", "student", "share", "training", "shuffled", "sorted", "512 tokens"]]
     for name, results in students.items():
         seconds = sum(stage["seconds"] for stage in results["stages"].values())
         speeds = (f"{ratio:.2f}x" for ratio in results["speed"].values())
-        maker = results["hardware"].split()[0].removesuffix("(R)")
-        rows.append([name, *score_cells(results["scores"][0]), duration(seconds), *speeds, maker])
-    return markdown_table(rows)
+        rows.append([name, *score_cells(results["scores"][0]), duration(seconds), *speeds])
+    return f"{markdown_table(rows)}\n\nFrom {origin(students.values())}."
 
 
 def main() -> None:

@@ -58,9 +58,6 @@ SHALLOW = ("sst2", "banking77", "conll2003", "snli")
 @cache
 def prepared(name: str, root: Path | None, rows: int | None = None, test_rows: int = MOST_TEST_ROWS) -> Prepared:
     splits = DatasetDict(load(name, root))
-    splits.pop("unsupervised", None)
-    if "validation_matched" in splits:
-        splits = DatasetDict(train=splits["train"], validation=splits["validation_matched"])
     if "test" in splits and len(splits["test"]) > test_rows:
         splits["test"] = splits["test"].shuffle(0, keep_in_memory=True).select(range(test_rows), keep_in_memory=True)
     if len(splits) == 1 and name in GENERAL_TEXT:

@@ -27,9 +27,10 @@ TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
 Job = Callable[[], dict[str, Any]]
 
 
-def parser(description: str | None, jobs: bool = True) -> argparse.ArgumentParser:
+def parser(description: str | None, *, data: bool = True, jobs: bool = True) -> argparse.ArgumentParser:
     options = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    options.add_argument("--data-root", type=Path, help="a folder of local copies, in place of the Hub's data sets")
+    if data:
+        options.add_argument("--data-root", type=Path, help="a folder of local copies, in place of the Hub's data sets")
     if jobs:
         options.add_argument("--runs", type=Path, default=Path("runs"), help="where models and finished jobs are kept")
         options.add_argument("--only", default="", metavar="PATTERN", help="run only the jobs whose names match")
@@ -38,16 +39,21 @@ def parser(description: str | None, jobs: bool = True) -> argparse.ArgumentParse
     return options
 
 
+def hardware() -> str:
+    if torch.cuda.is_available():
+        return torch.cuda.get_device_name()
+    info = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return f"{found[1] if found else platform.processor()}, {torch.get_num_threads()} threads"
+
+
 def provenance() -> dict[str, str]:
     """The command, with local folders as placeholders, and what it ran on."""
     spec = sys.modules["__main__"].__spec__
-    words = re.sub(r"(--data-root|--runs)[ =]('[^']*'|\S+)", r"\1 DIR", shlex.join(sys.argv[1:]))
-    info = Path("/proc/cpuinfo")
-    found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    processor = f"{found[1] if found else platform.processor()}, {torch.get_num_threads()} threads"
+    words = re.sub(r"(--data-root|--runs|--shallow|--keep)[ =]('[^']*'|\S+)", r"\1 DIR", shlex.join(sys.argv[1:]))
     return {
         "command": f"python -m {spec and spec.name} {words}".strip(),
-        "hardware": torch.cuda.get_device_name() if torch.cuda.is_available() else processor,
+        "hardware": hardware(),
         "software": f"torch {torch.__version__}, transformers {transformers.__version__}",
     }
 
@@ -55,7 +61,7 @@ def provenance() -> dict[str, str]:
 def run_job(job: Job, path: Path, origin: dict[str, str]) -> None:
     result = job()
     if PartialState().is_main_process:
-        write_json(path, result | origin)
+        write_json(path, result | origin | {"hardware": hardware()})  # a worker has fewer threads than its parent
         print(f"Finished {path.stem}.", flush=True)
 
 

@@ -14,8 +14,9 @@ from accelerate import PartialState
 from safetensors.torch import load_file, save_file
 
 from transposer_hf import CHECKPOINTS, convert
+from transposer_hf.workflows.arguments import training_arguments
 from transposer_hf.workflows.conversion.distil import Recipe
-from transposer_hf.workflows.runs import WRITTEN, training_arguments
+from transposer_hf.workflows.runs import WRITTEN, write_json
 
 from .jobs import CARDS, TEACHER, parser, record, run_jobs
 from .sources import GENERAL_TEXT, unlabelled
@@ -45,6 +46,14 @@ def pack(source: Path, folder: Path) -> None:
     save_file({name: weight.half() for name, weight in weights.items()}, folder / "model.safetensors", {"format": "pt"})
 
 
+def forget_scores(name: str, runs: Path) -> None:
+    """Those of the weights before, or a rerun of one seed would be averaged with the others' old scores."""
+    for finished in runs.glob(f"*/*.{name}*.json"):
+        finished.unlink()
+    for path in (CARDS / name).glob("*.json"):
+        write_json(path, {job: row for job, row in json.loads(path.read_text()).items() if f".{name}" not in job})
+
+
 def run(name: str, options: argparse.Namespace) -> dict[str, Any]:
     out = options.runs / "mini" / name
     if not (out / "results.json").exists():
@@ -55,8 +64,7 @@ def run(name: str, options: argparse.Namespace) -> dict[str, Any]:
         convert(TEACHER, data, out, minutes=options.minutes, recipe=recipe, args=args, **STUDENTS[name])
     if name in CHECKPOINTS and PartialState().is_main_process:
         pack(out, CHECKPOINTS[name])
-        for stale in options.runs.glob(f"*/*.{name}*.json"):  # scores of the weights before
-            stale.unlink()
+        forget_scores(name, options.runs)
     results = json.loads((out / "results.json").read_text())
     del results["speed"]  # the jobs may share a device; the benchmarks time these students
     return results | {"data": list(GENERAL_TEXT)}

@@ -206,7 +206,7 @@ def draw() -> Figure:
 
 
 def main() -> None:
-    command = parser(__doc__, jobs=False)
+    command = parser(__doc__, data=False, jobs=False)
     command.add_argument("--seeds", type=int, default=20)
     options = command.parse_args()
     results: dict[str, Any] = {title: defaultdict(lambda: defaultdict(list)) for title in SETTINGS}

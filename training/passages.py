@@ -3,7 +3,7 @@
 The opening 128 tokens of different Wikipedia articles are joined into one text. The figure is the mean cosine between
 each token's state there and its state when its passage runs alone. Only the reach of the heads varies, not the weights.
 
-Usage: python -m training.passages [--model MODEL]
+Usage: python -m training.passages
 """
 
 from typing import Any
@@ -28,17 +28,15 @@ REACHES: dict[str, dict[str, Any]] = {
 
 @torch.no_grad()
 def main() -> None:
-    command = parser(__doc__, jobs=False)
-    command.add_argument("--model", default="mini")
-    options = command.parse_args()
+    options = parser(__doc__, jobs=False).parse_args()
     articles = load("wikipedia", options.data_root)["train"][MOST_ARTICLES : MOST_ARTICLES + 400]["text"]
-    rows = load_tokenizer(options.model)(articles, truncation=True, max_length=PASSAGE + 2).input_ids
+    rows = load_tokenizer("mini")(articles, truncation=True, max_length=PASSAGE + 2).input_ids
     passages = torch.tensor([row for row in rows if len(row) == PASSAGE + 2][: max(LENGTHS) // PASSAGE])
-    alone = load_model(AutoModel, options.model)(passages)[0][:, 1:-1].flatten(0, 1)
+    alone = load_model(AutoModel, "mini")(passages)[0][:, 1:-1].flatten(0, 1)
 
     cosines: dict[str, dict[int, float]] = {}
     for title, reach in REACHES.items():
-        model, cosines[title] = load_model(AutoModel, options.model, **reach), {}
+        model, cosines[title] = load_model(AutoModel, "mini", **reach), {}
         for length in LENGTHS:
             words = passages[:, 1:-1].reshape(-1, length)
             texts = torch.cat([passages[: len(words), :1], words, passages[: len(words), -1:]], 1)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from sacrebleu import BLEU
 from tokenizers.processors import TemplateProcessing
 from transformers import (
@@ -24,11 +25,11 @@ from transformers import (
 )
 
 from transposer_hf import TransposerConfig
+from transposer_hf.workflows.arguments import describe_device, training_arguments
 from transposer_hf.workflows.models import load_tokenizer
 from transposer_hf.workflows.pretraining.objectives import OBJECTIVES
 from transposer_hf.workflows.pretraining.packing import train_tokenizer
 from transposer_hf.workflows.pretraining.sizes import as_large_as, changed, for_tokenizer
-from transposer_hf.workflows.runs import describe_device, training_arguments
 
 from .jobs import CARDS, parser, record, run_jobs, with_search
 from .sources import load
@@ -88,6 +89,7 @@ def train(options: argparse.Namespace, name: str, rate: float, briefly: bool) ->
         predict_with_generate=True,
         disable_tqdm=True,
     )
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape of batch
     trainer = Seq2SeqTrainer(model, args, DataCollatorForSeq2Seq(words, model), rows["train"], processing_class=words)
     trainer.remove_callback(PrinterCallback)
     trainer.train()

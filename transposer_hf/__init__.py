@@ -4,8 +4,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .model import (
-    TransposerConfig,
+from .extras import install_hint
+from .model.configuration_transposer import TransposerConfig
+from .model.modeling_transposer import (
     TransposerForCausalLM,
     TransposerForConditionalGeneration,
     TransposerForMaskedLM,
@@ -18,6 +19,7 @@ from .model import (
 )
 
 if TYPE_CHECKING:
+    from .workflows.conversion.distil import Recipe as Recipe
     from .workflows.convert import convert as convert
     from .workflows.export import export as export
     from .workflows.finetune import finetune as finetune
@@ -40,6 +42,8 @@ __all__ = [
     "pretrained",
 ]
 
+__version__ = "0.1.0"
+
 CHECKPOINTS = {"mini": Path(__file__).parent / "checkpoints" / "mini"}
 
 
@@ -52,6 +56,10 @@ def pretrained(name: str) -> str:
 
 def __getattr__(name: str) -> Any:
     """Workflows load on first use, since they need the `train` extra."""
-    if name in ("convert", "export", "finetune", "inspect", "predict", "pretrain", "push"):
-        return getattr(import_module(f".workflows.{'hub' if name == 'push' else name}", __name__), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in ("convert", "export", "finetune", "inspect", "predict", "pretrain", "push", "Recipe"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = {"push": "hub", "Recipe": "conversion.distil"}.get(name, name)
+    try:
+        return getattr(import_module(f".workflows.{module}", __name__), name)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(install_hint(error, name), name=error.name) from error

@@ -7,6 +7,7 @@ from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
 from transposer_hf.tasks import Classification, EntitySpans, guess_task
 from transposer_hf.tasks.calibration import temperature
+from transposer_hf.tasks.entity_spans import as_span
 from transposer_hf.tasks.token_classification import word_spans
 
 
@@ -77,3 +78,7 @@ def test_offsets_that_counted_two_characters_for_a_line_break(ending):
 
 def test_a_script_without_spaces_is_tagged_by_character():
     assert word_spans("张三在IBM工作.") == [(0, 1), (1, 2), (2, 3), (3, 6), (6, 7), (7, 8), (8, 9)]
+
+
+def test_a_span_may_have_the_class_0():
+    assert as_span({"start": 0, "end": 3, "label": 0}) == as_span([0, 3, 0]) == {"start": 0, "end": 3, "label": 0}

@@ -1,5 +1,7 @@
 import inspect
+import re
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -46,10 +48,21 @@ def test_an_error_is_one_line_and_leaves_nothing(tmp_path, monkeypatch, capsys, 
 
 
 def test_a_missing_extra_gets_an_install_hint(monkeypatch, capsys):
-    monkeypatch.delitem(sys.modules, "transposer_hf.workflows.predict", raising=False)
+    for name in ("predict", "export"):
+        monkeypatch.delitem(sys.modules, f"transposer_hf.workflows.{name}", raising=False)
     monkeypatch.setitem(sys.modules, "datasets", None)
     assert cli.main(["predict", "model", "rows.csv", "--out", "out.csv"]) == 1
     assert 'pip install ".[train]"' in capsys.readouterr().err
+    monkeypatch.setitem(sys.modules, "transposer_hf.workflows.tables", None)
+    with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[export\]"'):  # which brings `train` too
+        transposer_hf.export("model", "out")
+
+
+def test_the_version_is_the_changelogs_newest(capsys):
+    with pytest.raises(SystemExit):
+        cli.main(["--version"])
+    newest = re.findall(r"^## (.*)", (Path(cli.__file__).parent / "CHANGELOG.md").read_text(), re.MULTILINE)[0]
+    assert capsys.readouterr().out.split() == ["transposer", newest] and transposer_hf.__version__ == newest
 
 
 @pytest.mark.parametrize("function", ["finetune", "predict", "convert", "pretrain", "inspect", "export", "push"])

@@ -20,6 +20,7 @@ from transposer_hf import convert, predict
 from transposer_hf.data.corpus import Corpus
 from transposer_hf.model.configuration_transposer import HEADS
 from transposer_hf.workflows import budget, runs
+from transposer_hf.workflows.arguments import training_arguments
 from transposer_hf.workflows.conversion.distil import Distiller, Recipe, error
 from transposer_hf.workflows.conversion.lessons import Lessons
 from transposer_hf.workflows.conversion.teacher import Teacher
@@ -63,7 +64,7 @@ def text(tmp_path):
 
 
 def run(folder, text, steps, out="student", **options):
-    args = runs.training_arguments(folder, max_steps=steps, use_cpu=True, bf16=False, disable_tqdm=True)
+    args = training_arguments(folder, max_steps=steps, use_cpu=True, bf16=False, disable_tqdm=True)
     return convert(folder / "teacher", text, folder / out, recipe=RECIPE, args=args, **options)
 
 
@@ -196,11 +197,17 @@ def test_a_pair_teacher_changes_what_pairs_teach_and_nothing_else(tmp_path, text
         teacher.companion(tmp_path / "shallow")
 
     recipe = replace(RECIPE, pair_teacher=str(tmp_path / "cross"), mix={"pair": 1, "join": 1})
-    args = runs.training_arguments(tmp_path, max_steps=4, use_cpu=True)
+    args = training_arguments(tmp_path, max_steps=4, use_cpu=True)
     results = convert(
         tmp_path / "teacher", text, tmp_path / "out", layers=1, keep_attention=[0], recipe=recipe, args=args
     )
     assert (results["recipe"]["pair_teacher"], results["recipe"]["mix"]) == ("cross", {"pair": 1})  # no join would fit
+
+
+def test_a_stage_without_a_share_is_left_out(tmp_path, text):
+    save_teacher(tmp_path / "teacher")
+    results = convert(tmp_path / "teacher", text, tmp_path / "out", minutes=0.001, recipe=replace(RECIPE, fit_share=0))
+    assert list(results["stages"]) == ["distil"]
 
 
 def test_a_pretraining_checkpoint_keeps_its_masked_head(tmp_path):

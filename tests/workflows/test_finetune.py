@@ -158,6 +158,13 @@ def test_pushing_is_private_retried_and_takes_only_the_models_files(
     assert "model='me/moods'" in (tmp_path / "README.md").read_text()
 
 
+def test_mini_is_pushed_with_its_code_and_the_picture_in_its_card(mock_hub):
+    hub.push("mini", "moods")
+    files = {file.path_in_repo: file.path_or_fileobj for file in mock_hub.create_commit.call_args.args[1]}
+    (picture,) = re.findall(r"!\[.*\]\((.*)\)", files["README.md"].decode())
+    assert files.keys() >= {picture, "modeling_transposer.py", "model.safetensors", "1_Pooling/config.json"}
+
+
 @pytest.mark.parametrize(
     ("saved", "task", "kept"),
     [

@@ -1,15 +1,18 @@
 import copy
 import shutil
+from itertools import count
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 from transposer_hf.tasks import TASKS, encode
 from transposer_hf.workflows import batches, runs
+from transposer_hf.workflows.arguments import training_arguments
 from transposer_hf.workflows.finetune import default_epochs, load_for_task, recipe
 from transposer_hf.workflows.fit import LengthGroups, TaskTrainer, fit
 from transposer_hf.workflows.tables import prepare
@@ -59,7 +62,7 @@ def test_a_step_in_parts_has_the_gradient_of_one_batch(
     model.register_forward_pre_hook(lambda _, __, batch: sizes.append(batch["input_ids"].numel()), with_kwargs=True)
     step = {"per_device_train_batch_size": 12 // accumulation, "gradient_accumulation_steps": accumulation}
     plain = {"optim": "sgd", "learning_rate": 0.1, "max_grad_norm": 0, "use_cpu": True, "bf16": False}
-    TaskTrainer(model, runs.training_arguments(tmp_path, max_steps=1, **step, **plain), examples, 0, 10, "").train()
+    TaskTrainer(model, training_arguments(tmp_path, max_steps=1, **step, **plain), examples, 0, 10, "").train()
 
     assert len(sizes) > 2 and max(sizes) <= 40
     for (name, before), after in zip(reference.named_parameters(), model.parameters(), strict=True):
@@ -75,7 +78,7 @@ def test_a_long_text_is_recomputed_and_gives_the_same_step(tmp_path, monkeypatch
         (example,) = encode(tokenizer, ["good w1 w2 " * 40])
         example.targets, calls = moods.task.targets(example, "good"), []
         model.model.layers[0].up.register_forward_hook(lambda *_: calls.append(1))
-        args = runs.training_arguments(tmp_path, max_steps=1, optim="sgd", learning_rate=1, use_cpu=True)
+        args = training_arguments(tmp_path, max_steps=1, optim="sgd", learning_rate=1, use_cpu=True)
         TaskTrainer(model, args, [example], 0, 1, "").train()
         assert not model.is_activation_checkpointing
         return len(calls), model.state_dict()
@@ -159,9 +162,32 @@ def test_an_interrupted_run_ends_with_the_same_weights(tmp_path, monkeypatch, mo
     torch.testing.assert_close(resumed.state_dict(), expected.state_dict(), atol=0, rtol=0)
 
 
+def test_a_bert_with_old_names_for_its_norms_resumes_with_the_trained_ones(tmp_path, monkeypatch, moods, bert_folder):
+    old = shutil.copytree(bert_folder, tmp_path / "old") / "model.safetensors"
+    weights = load_file(old).items()
+    save_file({k.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): x for k, x in weights}, old)
+    monkeypatch.setattr(runs, "SAVE_SECONDS", 0)
+
+    def train(folder, stop_at=None):
+        torch.manual_seed(0)
+        (model, tokenizer), calls = load_for_task(moods.task, old.parent), count(1)
+
+        def interrupt(*_):
+            if next(calls) == stop_at:
+                raise KeyboardInterrupt
+
+        model.register_forward_pre_hook(interrupt)
+        fit(model, tokenizer, moods.task, moods.splits, recipe(tmp_path / folder, 128, epochs=1, learning_rate=0.01))
+        return model.state_dict()
+
+    with pytest.raises(KeyboardInterrupt):
+        train("stopped", stop_at=4)
+    torch.testing.assert_close(train("stopped"), train("whole"), atol=0, rtol=0)
+
+
 def test_training_in_bfloat16_scores_in_float32(tmp_path, moods, word_tokenizer):
     model, dtypes = BagOfWords(), []
     model.classifier.register_forward_hook(lambda _, __, output: dtypes.append(output.dtype))
-    args = runs.training_arguments(tmp_path, bf16=True, use_cpu=True, max_steps=2)
+    args = training_arguments(tmp_path, bf16=True, use_cpu=True, max_steps=2)
     fit(model, word_tokenizer, moods.task, moods.splits, args)
     assert (dtypes[0], dtypes[-1]) == (torch.bfloat16, torch.float32)

@@ -20,10 +20,9 @@ EMBEDDINGS = {
 }
 PLOTTED = {"stsb": "STS-B, not fine-tuned", "sts_years": "STS12 to STS16", "scifact": "SciFact"}
 KINDS = {"conll2003": "token-classification", "squad": "question-answering"}
-PARTIAL = ("sst2", "ag_news", "snli", "squad", "mnli", "imdb")
 SHALLOW_MODELS = {
     "3-layers": "convert --layers 3",
-    "3-attention-layers": "the same with attention (control)",
+    "3-attention-layers": "the same with attention",
     "mini-first-3": "finetune --layers 3",
 }
 
@@ -55,7 +54,7 @@ def task_title(task: str) -> str:
 def card_score(task: str, title: str, found: list[float]) -> EvalResult:
     """The mean of a benchmark's scores, for a card's `model-index`."""
     kind = KINDS.get(task, "text-classification")
-    return EvalResult(kind, records.hub_id(task), title, BENCHMARKS[task].metric, round(fmean(found), 4))
+    return records.eval_result(kind, task, title, BENCHMARKS[task].metric, round(fmean(found), 4))
 
 
 def embedding_score(measure: str, model: str) -> list[float]:
@@ -75,16 +74,21 @@ def embeddings() -> str:
 
 
 def downstream() -> str:
-    rows = [["task", "training rows", "epochs", "seeds", "TF-IDF", "teacher, mean", "teacher", "mini", "share"]]
+    rows = [["task", "training rows", "epochs", "seeds", "TF-IDF", "teacher, mean-pooled", "teacher", "mini", "share"]]
     for task in BENCHMARKS:
         ours, first = scores(task, "mini"), recorded("downstream")[f"{task}.mini.0"]
-        setting = [f"{first['rows']['train']:,}{'*' * (task in PARTIAL)}", f"{first['epochs']:g}", str(len(ours))]
+        setting = [
+            f"{first['rows']['train']:,}{'*' * bool(BENCHMARKS[task].rows)}",
+            f"{first['epochs']:g}",
+            str(len(ours)),
+        ]
         cells = (points(scores(task, model)) for model in ("tfidf", "teacher-mean", "teacher", "mini"))
         rows.append([task_title(task), *setting, *cells, share(ours, teachers_best(task))])
     return (
-        f"{markdown_table(rows)}\n\nBoth models get the same rows, head and recipe, the default of `finetune`. Its max "
-        "pooling of single texts was chosen with a student, so a column gives the teacher its own, the mean, and the "
-        "share is of its better score. A star marks a partial training set, whose score cannot be compared with "
+        f"{markdown_table(rows)}\n\nBoth models get the same rows, head and recipe: that of `finetune`, with the "
+        "epochs shown. It pools single texts by the maximum, which was chosen with a Transposer, so the teacher "
+        "also runs with its own pooling, the mean, and the share is of its better score. "
+        "A star marks a partial training set, whose score cannot be compared with "
         "published ones. Where the test labels are hidden, the validation split is scored. With one seed, a point "
         "either way is noise, and on RTE and WNLI neither model beats always giving one label by much, or at all. "
         "GLUE's QQP and QNLI are missing, for lack of their training rows. "
@@ -137,7 +141,7 @@ def long_text() -> str:
 def shallow() -> str:
     timing = records.recorded("benchmarks/shallow")
     tasks = [task for task in SHALLOW if any(scores(task, model) for model in SHALLOW_MODELS)]
-    rows = [["model", "speed", "over the control", "STS-B test", "share", *map(task_title, tasks)]]
+    rows = [["model", "speed", "over BERT with our kernels", "STS-B test", "share", *map(task_title, tasks)]]
     for model, title in {"teacher": "teacher", "mini": "mini", **SHALLOW_MODELS}.items():
         ours, theirs = (embedding_score("stsb", name) for name in (model, "teacher"))
         speeds = [f"{timing[kind][model]:.2f}x" for kind in ("speedup", "over_control")]
@@ -145,7 +149,7 @@ def shallow() -> str:
     return (
         f"{markdown_table(rows)}\n\nSpeed is over the teacher's on sentences sorted by length, which leaves no padding "
         "to save; the next column gives the teacher the Transposer's linear kernels. The two 3-layer students have the "
-        f"same recipe and steps, but for the long joins, which the control cannot read. "
+        f"same recipe and steps, but for the long joins, which attention's position table cannot hold. "
         f"Speeds are from {origin([timing])}."
     )
 

@@ -18,7 +18,7 @@ from ..jobs import CARDS
 from ..language import LANGUAGE
 from ..studies import RATES, SEARCH_SHARE, SIZE, Study
 from .mini import card_score, task_title
-from .records import Results, by_seed, credits, hub_id, origin, points, recorded
+from .records import Results, by_seed, credits, eval_result, origin, points, recorded
 
 NOT_DISTRIBUTED = "The weights are not distributed: the command below writes them to the folder that these lines open."
 SEARCHED = f"Each model had the same search over the learning rates {', '.join(f'{rate:g}' for rate in RATES)}"
@@ -94,7 +94,7 @@ def write(name: str, pipeline: str, opening: str, sections: dict[str, str], scor
 def write_study(study: Study, opening: str, results: str, tasks: list[str]) -> None:
     jobs, wording = jobs_of(study.name), WORDINGS[study.objective]
     loss = round(jobs["train.transposition"]["loss"], 3)
-    scores = [EvalResult(wording.pipeline, hub_id("wikipedia"), "Wikipedia, held back", "loss", loss)]
+    scores = [eval_result(wording.pipeline, "wikipedia", "Wikipedia, held back", "loss", loss)]
     scores += [card_score(task, BENCHMARKS[task].title, finetuned_scores(task, "transposition")) for task in tasks]
     sections = {
         "Use": usage(f"runs/{study.name}/transposition", study.objective),
@@ -144,7 +144,7 @@ def write_translation() -> None:
         f"`{hybrid['signature']}`. From {origin(jobs.values())}, on a local copy of:\n\n{credits(['multi30k'])}",
         "Limits": "It knows only short captions of pictures, and its data is for research use only.",
     }
-    score = EvalResult("translation", hub_id("multi30k"), "Multi30k test", "sacrebleu", round(hybrid["test_bleu"], 1))
+    score = eval_result("translation", "multi30k", "Multi30k test", "sacrebleu", round(hybrid["test_bleu"], 1))
     opening = "A Transposer with cross-attention that translates English to German, beside two others of its size."
     write("translation", "translation", opening, sections, [score])
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from statistics import fmean, stdev
 from typing import Any
 
+from huggingface_hub import EvalResult
+
 from ..jobs import ROOT
 from ..sources import SOURCES
 
@@ -43,5 +45,7 @@ def credits(names: Iterable[str]) -> str:
     return "\n".join(f"- {SOURCES[name].hub_id} ({SOURCES[name].credit})" for name in dict.fromkeys(names))
 
 
-def hub_id(name: str) -> str:
-    return SOURCES[name].hub_id.partition(":")[0]
+def eval_result(kind: str, data: str, title: str, metric: str, score: float) -> EvalResult:
+    """For a card's `model-index`, which would merge the scores of GLUE's tasks if they had no config."""
+    repo, _, config = SOURCES[data].hub_id.partition(":")
+    return EvalResult(kind, repo, title, metric, score, dataset_config=config or None)

@@ -91,9 +91,11 @@ def write_conversion_card(
     if kept == len(mixers):
         limits += "With attention in every layer, it keeps the teacher's position table and limit on length."
     else:
+        joins = " and from joins of unrelated ones" if results["recipe"]["mix"].get("join") else ""
         limits += (
-            "It takes text of any length, but learned from 512 tokens at most: check it on longer text before use."
-        ) + (" The cost of its attention grows with the square of the length." if kept else "")
+            f"It takes any length, but learned from texts of at most 512 tokens{joins}: check it on longer text before "
+            "use." + (" The cost of its attention grows with the square of the length." if kept else "")
+        )
     sections = dict(sections or {})
     standard = {
         "Use": usage(name, results),

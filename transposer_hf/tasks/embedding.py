@@ -1,10 +1,6 @@
 """One vector for a text, from a bare encoder."""
 
-import json
-import shutil
-from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from transformers import PreTrainedConfig
-from transformers.utils import cached_file
 
 from .examples import Example
+from .model_files import read_json
 
 POOLINGS = {
     "mean": "mean",
@@ -24,34 +20,6 @@ POOLINGS = {
     "cls": "first",
     "cls_token": "first",
 }
-
-
-def find_file(model: str, name: str) -> str | None:
-    """A file of a model's folder or Hub repository, or None if it has no such file."""
-    return cached_file(model, name, _raise_exceptions_for_missing_entries=False)
-
-
-def read_json(model: str, name: str) -> Any:
-    path = find_file(model, name)
-    return path and json.loads(Path(path).read_text(encoding="utf-8"))
-
-
-def module_files(model: str) -> list[str]:
-    """The names that sentence-transformers' files and the licence may have in this model."""
-    names = ["modules.json", "config_sentence_transformers.json", "sentence_bert_config.json", "LICENSE", "NOTICE"]
-    for path in filter(None, (module["path"] for module in read_json(model, "modules.json") or [])):
-        if Path(path).is_absolute() or ".." in Path(path).parts:
-            raise ValueError(f'modules.json of {model} names "{path}", which is outside the model.')
-        names += [f"{path}/{name}" for name in ("config.json", "model.safetensors", "pytorch_model.bin")]
-    return names
-
-
-def copy_files(model: str, names: Iterable[str], folder: Path) -> None:
-    """Those of them that the model has."""
-    for name in names:
-        if found := find_file(model, name):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(found, folder / name)
 
 
 def kind_of(module: dict[str, Any]) -> str:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 from datasets import List, Value
 
 from .base import ClassFigures, Metric, class_figures
-from .cells import as_literal, as_number, class_key, find_classes
+from .cells import as_literal, as_number, class_key, find_classes, is_blank
 from .examples import Example
 from .token_classification import TokenClassification, word_spans
 
@@ -22,7 +22,8 @@ def as_span(item: Any) -> Span | None:
     item = as_literal(item)
     if isinstance(item, dict):
         item = {str(key).casefold(): value for key, value in item.items()}
-        item = [item.get("start"), item.get("end"), next((item[key] for key in KIND_KEYS if item.get(key)), None)]
+        kinds = [item[key] for key in KIND_KEYS if not is_blank(item.get(key))]
+        item = [item.get("start"), item.get("end"), *kinds[:1]]
     if not isinstance(item, list | tuple) or len(item) != 3 or item[2] is None:
         return None
     start, end = map(as_number, item[:2])

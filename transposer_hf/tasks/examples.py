@@ -29,28 +29,28 @@ class Example:
         return self.tokens[np.searchsorted(self.spans[:, 1], start, "right") : np.searchsorted(self.spans[:, 0], end)]
 
 
+def joined(text: Text) -> str:
+    return text if isinstance(text, str) else " ".join(text)
+
+
 def encode(
     tokenizer: PreTrainedTokenizerBase,
     texts: Sequence[Text],
-    pairs: Sequence[str] | None = None,
+    pairs: Sequence[str | None] | None = None,
     limit: int | None = None,
 ) -> Iterator[Example]:
     """Tokenize the texts whole, or up to `limit` tokens."""
-    for start in range(0, len(texts), CHUNK):
-        chunk = texts[start : start + CHUNK]
-        strings = [text if isinstance(text, str) else " ".join(text) for text in chunk]
-        seconds = None if pairs is None else list(pairs[start : start + CHUNK])
-        whole = tokenizer(strings, seconds, truncation=False, verbose=False)
-        for index, text in enumerate(chunk):
-            pair = None if seconds is None else seconds[index]
+    rows = list(zip(texts, pairs or [None] * len(texts), strict=True))
+    for start in range(0, len(rows), CHUNK):
+        chunk = rows[start : start + CHUNK]
+        strings: list[Any] = [joined(text) if pair is None else (joined(text), pair) for text, pair in chunk]
+        whole = tokenizer(strings, truncation=False, verbose=False)
+        for index, (text, pair) in enumerate(chunk):
             batch, row = whole, index
             if cut := limit is not None and len(whole["input_ids"][index]) > limit:
-                batch, row = (
-                    tokenizer([(strings[index], pair) if pair else strings[index]], truncation=True, max_length=limit),
-                    0,
-                )
+                batch, row = tokenizer([strings[index]], truncation=True, max_length=limit), 0
             last = 0 if pair is None else 1
             tokens = np.flatnonzero([sequence == last for sequence in batch.sequence_ids(row)]).astype(np.int32)
             spans = np.array(batch.encodings[row].offsets, np.int32).reshape(-1, 2)[tokens]
-            inputs = {name: np.array(rows[row], np.int32) for name, rows in batch.items()}
+            inputs = {name: np.array(column[row], np.int32) for name, column in batch.items()}
             yield Example(text, pair, inputs, tokens, spans, cut)

@@ -1,6 +1,5 @@
 """Training for a given time, with the learning rate following the clock."""
 
-import copy
 import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -18,7 +17,8 @@ from torch.utils.data import Dataset
 from tqdm.auto import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from .runs import COMPLETE, Progress, ResumableTrainer, Run, training_arguments, write_json
+from .arguments import adopt, training_arguments
+from .runs import COMPLETE, Progress, ResumableTrainer, Run, write_json
 
 WARMUP = 0.04
 
@@ -93,10 +93,11 @@ def batch_arguments(
     out: str | Path, args: TrainingArguments | None, seed: int | None, **defaults: Any
 ) -> TrainingArguments:
     """A copy of `args`, or the defaults, for a data set of whole batches for one device, taken in order."""
-    args = copy.copy(args) if args else training_arguments(out, adam_beta2=0.98, **defaults)
+    args = adopt(args or training_arguments(out, adam_beta2=0.98, **defaults))
+    if args.activation_checkpointing:
+        raise ValueError("`activation_checkpointing` in `args` is not supported here. Use smaller batches instead.")
     args.seed = args.seed if seed is None else seed
-    args.per_device_train_batch_size, args._n_gpu = 1, min(args.n_gpu, 1)
-    args.train_sampling_strategy, args.remove_unused_columns = "sequential", False
+    args.per_device_train_batch_size, args.train_sampling_strategy = 1, "sequential"
     return args
 
 

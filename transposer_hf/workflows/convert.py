@@ -14,6 +14,7 @@ from transformers import TrainingArguments, set_seed
 from ..data import find_columns
 from ..data.corpus import Corpus, Sample, Source
 from ..reports.conversion import write_conversion_card
+from .arguments import describe_device, keeping_precision
 from .budget import batch_arguments, train_stage
 from .conversion.distil import Distiller, Recipe
 from .conversion.lessons import Lessons
@@ -21,7 +22,7 @@ from .conversion.measure import agreement, speed
 from .conversion.teacher import Teacher, check_family
 from .conversion.weights import first_student
 from .models import is_on_hub, public_name
-from .runs import Run, check_positive, describe_device, write_json
+from .runs import Run, check_positive, write_json
 from .tables import Data, data_name, open_data, read_inputs, training_rows
 
 MOST_CHARACTERS = 300_000_000  # taken from one source; a larger one is sampled
@@ -40,6 +41,7 @@ def read_source(data: Data, text: Sequence[str], encoding: str | None) -> Source
     return Source.from_rows(evenly(math.ceil(MOST_CHARACTERS / max(characters, 1))))
 
 
+@keeping_precision()
 def convert(
     model: str | Path,
     data: Data | Sequence[Data],
@@ -113,7 +115,9 @@ def convert(
     run = Run(out, {"results": results, "text": corpus.digest(), "processes": args.world_size}, overwrite=overwrite)
     results["device"], results["stages"] = describe_device(args), {}
     exact = len(set(keep_attention)) == depth
-    for stage, share in {} if exact else {"fit": recipe.fit_share, "distil": 1 - recipe.fit_share}.items():
+    for stage, share in {"fit": recipe.fit_share, "distil": 1 - recipe.fit_share}.items():
+        if exact or not share:
+            continue
         lessons = Lessons(
             corpus,
             teacher,

@@ -11,7 +11,8 @@ from transformers import PreTrainedTokenizerBase
 
 from ..model.configuration_transposer import head_of
 from ..tasks import Embedding, encode
-from ..tasks.embedding import copy_files, module_files, pooling_mode
+from ..tasks.embedding import pooling_mode
+from ..tasks.model_files import CARD, copy_files, module_files
 from .batches import CPU_TOKENS, collate, length_limit, split_by_tokens
 from .conversion.measure import compare
 from .models import EXPORTED, as_encoder, load_config, load_model, load_tokenizer, public_name, resolve_model
@@ -40,11 +41,17 @@ BUILT_IN: Sequence[tuple[str, str | None]] = [
 ]
 
 
+def example_batch(tokenizer: PreTrainedTokenizerBase, limit: int = MOST_TOKENS) -> dict[str, Tensor]:
+    """What the graph is traced on: padded texts with repeated words, and shorter than the limit."""
+    examples = encode(tokenizer, ["", " ".join(SENTENCES * 3), "a"], None, limit - 1)
+    return collate(list(examples), tokenizer.pad_token_id)
+
+
 def check_batches(
     tokenizer: PreTrainedTokenizerBase, limit: int, rows: Sequence[tuple[str, str | None]]
 ) -> list[dict[str, Tensor]]:
     """Padded batches of the rows, after one with the first row alone."""
-    examples = [next(encode(tokenizer, [first], [second] if second else None, limit)) for first, second in rows]
+    examples = list(encode(tokenizer, [text for text, _ in rows], [pair or None for _, pair in rows], limit))
     groups = [[0], *split_by_tokens(examples, CPU_TOKENS // 4)]
     return [collate([examples[index] for index in group], tokenizer.pad_token_id) for group in groups]
 
@@ -82,9 +89,7 @@ def export(
     served = Served(network, None if head else Embedding.from_pretrained(source, config))
     limit = config.num_positions if getattr(config, "positions", None) == "learned" else length_limit(config, tokenizer)
     limit = min(limit or MOST_TOKENS, MOST_TOKENS)
-    example = collate(
-        list(encode(tokenizer, ["", " ".join(SENTENCES * 3), "a"], None, limit - 1)), tokenizer.pad_token_id
-    )
+    example = example_batch(tokenizer, limit)
     rows = BUILT_IN
     if data is not None:
         table = rows_to_score(open_data(data, encoding)).shuffle(0, keep_in_memory=True)
@@ -100,7 +105,7 @@ def export(
         network.save_pretrained(folder)
         tokenizer.backend_tokenizer.no_truncation()  # the last call's would be saved
         tokenizer.save_pretrained(folder)
-        copy_files(source, [*module_files(source), "README.md", "results.json"], folder)
+        copy_files(source, [*module_files(source), *CARD, "results.json"], folder)
         outputs = list(served(**example))
 
         write_graph(served, example, outputs, folder / GRAPH)

@@ -1,6 +1,5 @@
 """Fine-tune a model on a table, beside its baselines."""
 
-import copy
 import json
 import logging
 import math
@@ -15,17 +14,17 @@ from accelerate.utils import broadcast_object_list
 from datasets import DatasetDict
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments, set_seed
 from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
-from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 
 from ..reports.finetuning import write_finetuning_card
 from ..tasks import Task
 from ..tasks.base import last_linear
 from . import hub, tfidf
+from .arguments import SEED, adopt, describe_device, keeping_precision, training_arguments
 from .batches import length_limit
 from .fit import HEAD_BOOST, fit
 from .limits import check_lengths, vocabulary_advice
 from .models import as_encoder, is_on_hub, load_config, load_model, load_tokenizer, public_name
-from .runs import COMPLETE, SEED, Run, check_positive, describe_device, training_arguments, write_json
+from .runs import COMPLETE, Run, check_positive, write_json
 from .tables import Data, data_name, prepare
 
 logger = logging.getLogger(__name__)
@@ -61,25 +60,19 @@ def recipe(
         args = training_arguments(output_dir, learning_rate=LEARNING_RATE, warmup_steps=WARMUP, weight_decay=0.01)
         batch_size = batch_size or BATCH_SIZE
         epochs = epochs or default_epochs(rows, batch_size)
-    elif args.push_to_hub:
-        raise ValueError("TrainingArguments.push_to_hub would publish checkpoints. Pass push_to_hub=REPO instead.")
-    args = copy.copy(args)
+    args = adopt(args)
     args.output_dir = str(output_dir)
     args.num_train_epochs = epochs or args.num_train_epochs
     args.learning_rate = learning_rate or args.learning_rate
     args.seed = args.seed if seed is None else seed
     if batch_size:
         args.per_device_train_batch_size = math.ceil(batch_size / replicas(args))
-    # `fit` validates, saves and collates in its own way.
-    args.eval_strategy, args.save_strategy = IntervalStrategy.NO, SaveStrategy.NO
-    args.load_best_model_at_end = args.remove_unused_columns = False
-    args.save_total_limit = None
     return args
 
 
 def replicas(args: TrainingArguments) -> int:
     """How many per-device batches make a step."""
-    return args.world_size * max(args.n_gpu, 1) * args.gradient_accumulation_steps
+    return args.world_size * args.gradient_accumulation_steps
 
 
 def load_for_task(
@@ -124,6 +117,7 @@ def load_for_task(
     return network, tokenizer
 
 
+@keeping_precision()
 def finetune(
     data: Data,
     out: str | Path,

@@ -7,12 +7,12 @@ from pathlib import Path
 from huggingface_hub import CommitOperationAdd, HfApi, get_token
 
 from ..model.configuration_transposer import code_files
-from ..tasks.embedding import module_files
+from ..tasks.model_files import CARD, module_files
 from .models import load_config, public_name, resolve_model
 from .runs import WRITTEN
 
 SAVED = (  # what `save_pretrained` writes, besides the weights
-    *("README.md", "config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+    *("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
     *("added_tokens.json", "vocab.txt", "vocab.json", "merges.txt", "sentencepiece.bpe.model", "spiece.model"),
 )
 WEIGHTS = re.compile(
@@ -49,7 +49,8 @@ def push(model: str | Path, repo: str, *, public: bool = False) -> str:
     if (source / WRITTEN).exists():
         names = json.loads((source / WRITTEN).read_text(encoding="utf-8"))
     else:
-        names = [*SAVED, *module_files(str(source)), *(p.name for p in source.iterdir() if WEIGHTS.fullmatch(p.name))]
+        weights = [path.name for path in source.iterdir() if WEIGHTS.fullmatch(path.name)]
+        names = [*weights, *SAVED, *CARD, *module_files(str(source))]
     names = [name for name in names if (source / name).is_file()]
     if not any(map(WEIGHTS.fullmatch, names)):
         raise FileNotFoundError(f"{model} holds no weights. Name mini or a saved model.")

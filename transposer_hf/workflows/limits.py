@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
-from ..tasks.examples import Text
+from ..tasks.examples import Text, joined
 
 MOST_TO_PREDICT = 1_250_000  # tokens in a text
 MOST_TO_TRAIN = 100_000
@@ -13,14 +13,10 @@ BLOCK = 1_000_000  # characters counted at a time
 MOST_TOKENS_A_WORD = 1.75  # in mini's vocabulary, news takes about 1.1, biology 1.4 and German 2.4
 
 
-def joined(text: Text) -> str:
-    return text if isinstance(text, str) else " ".join(text)
-
-
 def check_lengths(
     config: PreTrainedConfig,
     tokenizer: PreTrainedTokenizerBase,
-    rows: Iterable[Sequence[Text]],
+    rows: Iterable[Sequence[Text | None]],
     training: bool,
     name: Callable[[int], str],
 ) -> None:
@@ -29,8 +25,9 @@ def check_lengths(
     if getattr(config, "positions", None) == "learned":
         limit, work = config.num_positions, "this model's table of positions"
     special = {count: tokenizer.num_special_tokens_to_add(pair=count == 2) for count in (1, 2)}
-    for index, texts in enumerate(rows):
-        text, tokens = " ".join(map(joined, texts)), special[len(texts)]
+    for index, row in enumerate(rows):
+        texts = [joined(text) for text in row if text is not None]
+        text, tokens = " ".join(texts), special[len(texts)]
         if tokens + len(text.encode(errors="replace")) <= limit:  # a token has at least a byte
             continue
         for start in range(0, len(text), BLOCK):

@@ -15,21 +15,24 @@ from transformers import AutoModel, PreTrainedConfig
 from ..data import Columns, check_writable, find_columns, write
 from ..tasks import Decoder, Embedding, Task, TokenClassification, encode, task_of
 from ..tasks.cells import as_literal
+from ..tasks.examples import joined
 from .batches import infer, length_limit
 from .limits import check_lengths
 from .models import EXPORTED, as_encoder, load_config, load_model, load_tokenizer, resolve_model
-from .tables import Data, check_pair, data_name, open_data, read_texts, rows_to_score
+from .tables import Data, Inputs, check_pair, data_name, open_data, read_inputs, rows_to_score
 
 ROWS, CHARACTERS = 2048, 2_000_000  # the most that are read, sorted by length, and written at a time
 
 
-def blocks(table: Dataset, names: Sequence[str]) -> Iterator[dict[str, list[Any]]]:
-    """The table in runs of rows whose tokens take little memory."""
+def blocks(table: Dataset, columns: Columns, words: bool) -> Iterator[tuple[dict[str, list[Any]], list[Inputs]]]:
+    """The table in runs of rows whose tokens take little memory, each with what the model reads of them."""
     for batch in table.iter(ROWS):
-        ends = accumulate(map(len, read_texts(batch, names)))
+        inputs = read_inputs(batch, columns, words=words)
+        ends = accumulate(len(joined(text)) + len(pair or "") for text, pair in inputs)
         for _, group in groupby(enumerate(ends), lambda row: row[1] // CHARACTERS):
             rows = [row for row, _ in group]
-            yield {name: cells[rows[0] : rows[-1] + 1] for name, cells in batch.items()}
+            part = slice(rows[0], rows[-1] + 1)
+            yield {name: cells[part] for name, cells in batch.items()}, inputs[part]
 
 
 def columns_for(
@@ -83,10 +86,7 @@ def predict(
     config, tokenizer = as_encoder(load_config(model), "predict"), load_tokenizer(model)
     columns = columns_for(config, table, data_name(data), text, pair)
 
-    parts = [columns.text, *([[columns.pair]] if columns.pair else [])]
-    texts = (
-        row for batch in table.iter(ROWS) for row in zip(*(read_texts(batch, part) for part in parts), strict=True)
-    )
+    texts = (row for batch in table.iter(ROWS) for row in read_inputs(batch, columns))
     check_lengths(config, tokenizer, texts, False, lambda index: f"Row {index + 1} of {data_name(data)}")
 
     limit = length_limit(config, tokenizer)
@@ -108,19 +108,16 @@ def predict(
     counts = {"rows": len(table), "without_text": 0, "cut": 0}
 
     def batches(progress: tqdm) -> Iterator[dict[str, list[Any]]]:
-        for batch in blocks(table, columns.inputs):
-            texts = read_texts(batch, columns.text, words=words)
-            pairs = read_texts(batch, [columns.pair]) if columns.pair else None
-            rows = [row for row, text in enumerate(texts) if text and (pairs is None or pairs[row])]
-            examples = list(
-                encode(tokenizer, [texts[row] for row in rows], pairs and [pairs[row] for row in rows], limit)
-            )
+        for batch, inputs in blocks(table, columns, words):
+            rows = [row for row, (text, pair) in enumerate(inputs) if text and pair != ""]
+            texts, pairs = [inputs[row][0] for row in rows], [inputs[row][1] for row in rows]
+            examples = list(encode(tokenizer, texts, pairs, limit))
             outputs = dict(zip(rows, infer(network, decoder, examples, tokenizer.pad_token_id), strict=True))
             for index, name in enumerate(added):
-                batch[name] = [outputs[row][index] if row in outputs else None for row in range(len(texts))]
-            counts["without_text"] += len(texts) - len(rows)
+                batch[name] = [outputs[row][index] if row in outputs else None for row in range(len(inputs))]
+            counts["without_text"] += len(inputs) - len(rows)
             counts["cut"] += sum(example.cut for example in examples)
-            progress.update(len(texts))
+            progress.update(len(inputs))
             yield batch
 
     with tqdm(desc="Predicting", total=len(table), unit="row", delay=2) as progress:

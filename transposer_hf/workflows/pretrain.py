@@ -14,12 +14,13 @@ from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
 
 from ..data import find_columns, stream
 from ..reports.pretraining import write_pretraining_card
+from .arguments import describe_device, keeping_precision
 from .budget import batch_arguments, train_stage
 from .models import load_config, load_tokenizer, public_name
 from .pretraining.objectives import OBJECTIVES, Curve, Pupil
 from .pretraining.packing import pack, train_tokenizer
 from .pretraining.sizes import SIZES, baseline_of, for_tokenizer
-from .runs import COMPLETE, Run, check_positive, describe_device, write_json
+from .runs import COMPLETE, Run, check_positive, write_json
 from .tables import Data, data_name, open_data, read_texts, training_rows
 
 MINUTES = 10.0
@@ -37,9 +38,7 @@ def texts_of(data: Data, text: Sequence[str], encoding: str | None, seed: int) -
         rows = training_rows(open_data(data, encoding), name).shuffle(seed, keep_in_memory=True)
         tables = (rows.select(range(at, min(at + 1000, len(rows)))) for at in range(0, len(rows), 1000))
     for table in tables:
-        if names is None:
-            columns = find_columns(table, name, text=text, labelled=False)
-            names = columns.inputs
+        names = names or find_columns(table, name, text=text, labelled=False).inputs
         yield from filter(None, read_texts(table.select_columns(names)[:], names))
 
 
@@ -48,6 +47,7 @@ def check_choice(flag: str, given: str, known: Collection[str]) -> None:
         raise ValueError(f'{flag} is "{given}". Choose one of: {", ".join(known)}.')
 
 
+@keeping_precision()
 def pretrain(
     data: Data,
     out: str | Path,

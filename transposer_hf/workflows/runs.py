@@ -1,9 +1,8 @@
-"""What every training command shares: its defaults, its output folder, and resuming."""
+"""What every training command shares: its output folder, its progress, and resuming."""
 
 import hashlib
 import json
 import math
-import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from typing import Any
 import torch
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list
+from safetensors.torch import save_file
 from tqdm.auto import tqdm
 from transformers import (
     PrinterCallback,
@@ -24,8 +24,8 @@ from transformers import (
     TrainerState,
     TrainingArguments,
 )
+from transformers.utils import SAFE_WEIGHTS_NAME
 
-SEED = 0
 SAVE_SECONDS, FEWEST_SECONDS = 60.0, 3.0  # between checkpoints; within these, a tenth of the run
 UNFINISHED = ".unfinished"  # inside the output folder: all that a run writes before its end
 WRITTEN = ".written.json"  # the files of the finished run, which are the only ones that `overwrite` may delete
@@ -38,42 +38,6 @@ def check_positive(**numbers: float | None) -> None:
     for name, number in numbers.items():
         if number is not None and not 0 < number < math.inf:
             raise ValueError(f"--{name.replace('_', '-')} is {number}, and must be above 0.")
-
-
-def has_bf16() -> bool:
-    """Whether the hardware multiplies in bfloat16. Emulated, it is slower than float32."""
-    if torch.accelerator.is_available():
-        return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
-
-def training_arguments(
-    output_dir: str | Path, kind: type[TrainingArguments] = TrainingArguments, **overrides: Any
-) -> Any:
-    """The defaults of every command. `ResumableTrainer` does the saving and shows the progress."""
-    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape of batch, which outlasts the step
-    defaults: dict[str, Any] = {
-        "seed": SEED,
-        "optim": "adamw_torch_fused",
-        "bf16": has_bf16() and os.environ.get("ACCELERATE_MIXED_PRECISION", "bf16") == "bf16",
-        "use_cpu": not torch.accelerator.is_available(),  # or bfloat16 is refused there
-        "report_to": "none",
-        "save_strategy": "no",
-        "logging_steps": 20,
-        "logging_nan_inf_filter": False,  # it waits for the GPU at every step
-        "disable_tqdm": False,
-        "remove_unused_columns": False,
-        "dataloader_pin_memory": torch.cuda.is_available(),
-    }
-    return kind(output_dir=str(output_dir), **defaults | overrides)
-
-
-def describe_device(args: TrainingArguments) -> str:
-    device = args.device
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
-    threads = f", threads: {torch.get_num_threads()}" if device.type == "cpu" else ""
-    processes = f", processes: {args.world_size}" if args.world_size > 1 else ""
-    return name + threads + processes + (", bfloat16" if args.bf16 else ", float16" if args.fp16 else "")
 
 
 class Run:
@@ -218,6 +182,8 @@ class ResumableTrainer(Trainer):
             last = complete[max(complete)]
             self.clock.started -= json.loads(last.read_text())["seconds"]
             resume_from_checkpoint = str(last.parent)
+        cudnn = torch.backends.cuda.cudnn_sdp_enabled()
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape of batch, which outlasts the step
         try:
             return super().train(resume_from_checkpoint, *args, **kwargs)
         except Exception as error:
@@ -228,6 +194,15 @@ class ResumableTrainer(Trainer):
             raise
         finally:
             self.progress.bar.close()  # also after an error, so that its message gets a line of its own
+            torch.backends.cuda.enable_cudnn_sdp(cudnn)
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        """Under the weights' present names. `save_pretrained` restores an old file's, and resuming would skip those."""
+        if self.args.should_save and self.model is not None:
+            folder = Path(output_dir or self.folder)
+            folder.mkdir(parents=True, exist_ok=True)
+            untied = {name: x.to("cpu", copy=True).contiguous() for name, x in self.model.state_dict().items()}
+            save_file(untied, folder / SAFE_WEIGHTS_NAME)
 
     def _save_checkpoint(self, model: torch.nn.Module, trial: Any) -> None:
         """Remove the previous checkpoint only once every process has written its part of the new one."""

@@ -12,10 +12,11 @@ from ..data import Columns, find_columns, hold_out, read, without_copies
 from ..tasks import TASKS, Classification, QuestionAnswering, Task, TokenClassification, guess_task
 from ..tasks.cells import as_number, check_numbers, is_blank
 from ..tasks.token_classification import as_words
+from .arguments import SEED
 from .models import public_name
-from .runs import SEED
 
 Data: TypeAlias = str | Path | DatasetDict | Dataset
+Inputs: TypeAlias = tuple[Any, str | None]  # a row's text, and its pair if there is such a column
 
 
 @dataclass
@@ -65,11 +66,11 @@ def read_texts(batch: Mapping[str, list[Any]], names: Sequence[str], *, words: b
     return ["\n".join(" ".join(as_words(c)) if isinstance(c, list) else str(c) for c in cells) for cells in rows]
 
 
-def read_inputs(table: Dataset, columns: Columns, *, words: bool = False) -> list[tuple[Any, str | None]]:
-    """Each row's text, and its pair if there is such a column."""
-    batch = table.select_columns(columns.inputs)[:]
-    pairs = read_texts(batch, [columns.pair]) if columns.pair else [None] * len(table)
-    return list(zip(read_texts(batch, columns.text, words=words), pairs, strict=True))
+def read_inputs(table: Dataset | Mapping[str, list[Any]], columns: Columns, *, words: bool = False) -> list[Inputs]:
+    batch = {name: table[name][:] for name in columns.inputs}
+    texts = read_texts(batch, columns.text, words=words)
+    pairs = read_texts(batch, [columns.pair]) if columns.pair else [None] * len(texts)
+    return list(zip(texts, pairs, strict=True))
 
 
 def class_names(table: Dataset, column: str) -> list[str]:

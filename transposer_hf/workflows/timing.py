@@ -61,6 +61,6 @@ def passes(model: nn.Module, batches: Sequence[Batch], backward: bool = False) -
     return job
 
 
-def speedup(model: nn.Module, baseline: nn.Module, batches: Sequence[Batch], rounds: int = 3) -> float:
+def speedup(model: nn.Module, baseline: nn.Module, batches: Sequence[Batch]) -> float:
     """How many times as fast as `baseline` the model runs the batches."""
-    return median_ratio(*in_turns([passes(baseline, batches), passes(model, batches)], rounds))
+    return median_ratio(*in_turns([passes(baseline, batches), passes(model, batches)], rounds=3))

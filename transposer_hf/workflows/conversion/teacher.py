@@ -11,7 +11,8 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerB
 from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
 
 from ...model.configuration_transposer import HEADS, head_of
-from ...tasks.embedding import POOLINGS, copy_files, find_file, module_files, pooling_mode, read_json
+from ...tasks.embedding import POOLINGS, pooling_mode
+from ...tasks.model_files import copy_files, find_file, module_files, read_json
 from ..models import load_config, load_tokenizer, load_weights, resolve_model
 from ..runs import write_json
 from .weights import FAMILIES, as_transposer

@@ -75,10 +75,6 @@ class Pupil(nn.Module):
         """Dropout stays off, since it only slows learning while text does not repeat."""
         return super().train(False)
 
-    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        """`Trainer` cannot save a plain module's tied weights."""
-        return {name: weight.clone() for name, weight in super().state_dict(*args, **kwargs).items()}
-
     def forward(self, input_ids: Tensor, labels: Tensor) -> dict[str, Tensor]:
         self.tokens += input_ids.numel() * torch.is_grad_enabled()
         labelled = labels != IGNORED

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-from ...model import TransposerConfig
+from ...model.configuration_transposer import TransposerConfig
 from .objectives import Objective
 
 # GPT-2's own activation, as one operation and not seven.
