@@ -154,6 +154,7 @@ def test_an_argument_that_cannot_work_is_refused(name, value):
         ("positions", {"positions": "rotary"}),
         ("num_heads", {"num_heads": 5}),
         ("num_heads", {"num_heads": 0}),
+        ("mixer", {"mixer": "paper"}),
         ("num_slots", {"num_slots": "many"}),
         ("num_global_heads", {"num_global_heads": 4}),
         ("kernel_size", {"kernel_size": 4}),

@@ -149,6 +149,9 @@ class TransposerConfig(PreTrainedConfig):
             self.positions != "learned" or not hasattr(self, "max_position_embeddings"),
             "left out: the size of the learned table is `num_positions`",
         )
+        for field in ("mixer", "position", "num_head", "num_slot"):  # unknown fields are stored, and ignored
+            if hasattr(self, field):
+                require(field, False, f"spelled `{field}s`")
         require("hidden_act", self.hidden_act in ACT2CLS, "an activation of transformers")
         require(
             "pooler_activation", self.pooler_activation in (None, *ACT2CLS), "None or an activation of transformers"

@@ -66,6 +66,7 @@ class Chunks:
         self._from_spaced = tokens + gap * text  # [N] among T
         source = tokens.new_full((text.shape[0] + gap * texts,), -1).index_copy_(0, self._from_spaced, tokens)
         if self.traced:
+            torch._check(source.shape[0] > min(gap, 1))  # the convolution asks, and torch 2.11 cannot infer it
             self._to_spaced = source + 1  # among a row of zeros and the packed tokens
         else:
             self._to_spaced, self._gaps = source.clamp(min=0), (source < 0).nonzero().squeeze(1)
@@ -127,7 +128,7 @@ class Layout(Chunks):
         if self.traced:
             torch._check(self.index.shape[0] > 0)
             self.longest, self.has_padding, has_filler = self.width, True, True
-            self.size, each = torch.sym_min(self.width, window), (self.width + window - 1) // window
+            self.size, each = min(self.width, window), (self.width + window - 1) // window
             counts = torch.full_like(self.lengths, each)
             self.chunk_text = torch.arange(self.batch * each, device=words.device) // each
         else:
