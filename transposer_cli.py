@@ -5,7 +5,6 @@ It lies outside the package, whose import loads PyTorch, so that `--help` and a 
 
 import argparse
 import errno
-import logging
 import os
 import shutil
 import sys
@@ -39,11 +38,18 @@ def predict(**options: Any) -> str:
     return "\n".join(lines)
 
 
+def evaluate(**options: Any) -> str:
+    from transposer_hf.reports.evaluation import summary
+    from transposer_hf.workflows.evaluate import evaluate
+
+    return summary(evaluate(**options))
+
+
 def convert(**options: Any) -> str:
     from transposer_hf.reports.conversion import summary
     from transposer_hf.workflows.convert import convert
 
-    return f"\n{summary(convert(**options))}"
+    return f"\n{summary(convert(**options))}\nThe model, its card and results.json are in {options['out']}."
 
 
 def pretrain(**options: Any) -> str:
@@ -54,18 +60,10 @@ def pretrain(**options: Any) -> str:
 
 
 def export(**options: Any) -> str:
+    from transposer_hf.reports.exporting import summary
     from transposer_hf.workflows.export import export
 
-    results = export(**options)
-    agreement = results["agreement"]
-    return (
-        f"Wrote {options['out']}, whose model.onnx has {results['megabytes']:,.0f} MB. In float32, its outputs are "
-        f"within {results['float32_difference']:.0e} of PyTorch's."
-    ) + (
-        f"\nIn int8, on {results['texts']} texts, the {agreement['measure']} is {agreement['value']:.4f}."
-        if results["int8"]
-        else ""
-    )
+    return f"{summary(export(**options))}\nIt is in {options['out']}, beside a copy of the model."
 
 
 def push(**options: Any) -> str:
@@ -133,6 +131,13 @@ def build_parser() -> argparse.ArgumentParser:
     add("data", metavar="DATA", help=DATA)
     add("--pair", metavar="COLUMN", help="a second text to compare, or a question's context")
 
+    add = command(evaluate, "Score a trained model on labelled text, beside a baseline.", None)
+    add("model", metavar="MODEL", help="a folder or a Hub id")
+    add("data", metavar="DATA", help=DATA)
+    add("--baseline", metavar="MODEL", help="a trained model to compare with, such as a student's teacher")
+    add("--pair", metavar="COLUMN", help="a second text to compare, or a question's context")
+    add("--label", metavar="COLUMN")
+
     add = command(convert, "Convert a BERT-like model into a Transposer.", "DIR", trains=True)
     add("model", metavar="MODEL", help="the teacher: a folder or a Hub id")
     add("--data", required=True, nargs="+", action="extend", metavar="DATA", help=f"text to learn from: {DATA}")
@@ -169,27 +174,16 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def quieten_libraries() -> None:
-    """Their notes are for programmers. TRANSFORMERS_VERBOSITY brings them back, with tracebacks."""
-    import datasets
-    import huggingface_hub
-    import transformers
-
-    warnings.simplefilter("ignore")
-    for library in (transformers, datasets, huggingface_hub):
-        logging.getLogger(library.__name__).setLevel(logging.ERROR)
-    transformers.logging.disable_progress_bar()
-    datasets.disable_progress_bars()
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     options = vars(build_parser().parse_args(argv))
     run = options.pop("run")
     debugging = "TRANSFORMERS_VERBOSITY" in os.environ
+    # PyTorch's threads wait for each other by spinning, on Linux for milliseconds. Beside one busy program, that makes
+    # a step tens of times slower. It reads this when it is imported.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2500")
     try:
-        if not debugging:
-            quieten_libraries()
-        report = run(**options)
+        with warnings.catch_warnings(action="default" if debugging else "ignore"):  # those of importing
+            report = run(**options)
     except KeyboardInterrupt:
         print(
             "\nStopped. The same command resumes." if run in (finetune, convert, pretrain) else "\nStopped.",
@@ -203,6 +197,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     if os.environ.get("RANK", "0") == "0":  # one report from several processes
         print(report)
+    if "RANK" in os.environ:
+        from accelerate import PartialState
+
+        PartialState().destroy_process_group()  # or its threads may abort the exit
     return 0
 
 

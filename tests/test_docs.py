@@ -18,8 +18,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("model_cards/**/*.md")])
 
 
-def run(page):
-    names = {}
+def run(page, **names):
     for code in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL):
         exec(code, names)
     return names
@@ -40,6 +39,11 @@ def test_the_readme_trains_and_pushes(tmp_path, monkeypatch):
 
 def test_the_flow_between_tokens_sums_to_one():
     assert run("docs/inspecting.md")["flow"].sum(3).flatten().tolist() == pytest.approx([1] * 12 * 9, abs=1e-5)
+
+
+def test_the_reference_builds_a_hybrid():
+    layers = run("docs/reference.md")["model"].model.layers
+    assert [type(layer.mixer).__name__ for layer in layers] == ["Transposition", "Attention"]
 
 
 def test_minis_card():

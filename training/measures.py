@@ -2,39 +2,34 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from accelerate import PartialState
 from scipy.stats import spearmanr
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import ndcg_score
 from sklearn.preprocessing import normalize
-from transformers import AutoModel
 
-from transposer_hf.tasks import Embedding, encode, task_of
-from transposer_hf.workflows.batches import infer, length_limit
-from transposer_hf.workflows.models import load_config, load_model, load_tokenizer, resolve_model
-from transposer_hf.workflows.tables import read_labels
+from transposer_hf import evaluate
+from transposer_hf.workflows.batches import length_limit
+from transposer_hf.workflows.predictor import Predictor
 
 from .sources import STS_YEARS, load
 
 QUERIES, CANDIDATES = 100, 20  # a reranker's sample of queries, and the documents that it sees for each
 
 
-class Scorer:
-    """A saved model, as `predict` runs it, or with texts cut at `limit` tokens."""
+class Scorer(Predictor):
+    """A saved model, as `predict` runs it, with texts cut at `limit` tokens or else at the end of its positions."""
 
     def __init__(self, model: str, root: Path | None, limit: int | None = None) -> None:
-        config, self.root, self.tokenizer = load_config(model), root, load_tokenizer(model)
-        self.limit, self.task = limit or length_limit(config, self.tokenizer), task_of(config)
-        self.decoder = self.task or Embedding.from_pretrained(resolve_model(model), config)
-        self.model = load_model(self.task.auto_class if self.task else AutoModel, model).to(PartialState().device)
+        super().__init__(model)
+        self.root, self.limit = root, limit or length_limit(self.config, self.tokenizer)
 
     def run(self, texts: Sequence[Any], pairs: Sequence[str] | None = None) -> list[Any]:
-        examples = list(encode(self.tokenizer, texts, pairs, self.limit))
-        return [outputs[0] for outputs in infer(self.model, self.decoder, examples, self.tokenizer.pad_token_id)]
+        return [outputs[0] for outputs in self(list(zip_longest(texts, pairs or [])))]
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         return normalize(self.run(texts))
@@ -61,11 +56,8 @@ class Scorer:
 
     def head(self, name: str, split: str, text: str, label: str, metric: str) -> float:
         """A score of the model's own head, on data with the same label names."""
-        assert self.task is not None
-        table = load(name, self.root)[split]
-        texts, cells = table[text][:], read_labels(table, label, split)
-        references = [self.task.read_label(cell, words, None) for cell, words in zip(cells, texts, strict=True)]
-        return self.task.score(self.run(texts), references)[metric]
+        results = evaluate(self.model, load(name, self.root)[split], text=[text], label=label)
+        return results["models"]["model"]["scores"][metric]
 
     def reranking(self) -> float:
         """SciFact nDCG@10 after reranking TF-IDF's best documents for a seeded sample of the test queries."""

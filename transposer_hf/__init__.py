@@ -21,6 +21,7 @@ from .model.modeling_transposer import (
 if TYPE_CHECKING:
     from .workflows.conversion.distil import Recipe as Recipe
     from .workflows.convert import convert as convert
+    from .workflows.evaluate import evaluate as evaluate
     from .workflows.export import export as export
     from .workflows.finetune import finetune as finetune
     from .workflows.hub import push as push
@@ -56,7 +57,7 @@ def pretrained(name: str) -> str:
 
 def __getattr__(name: str) -> Any:
     """Workflows load on first use, since they need the `train` extra."""
-    if name not in ("convert", "export", "finetune", "inspect", "predict", "pretrain", "push", "Recipe"):
+    if name not in ("convert", "evaluate", "export", "finetune", "inspect", "predict", "pretrain", "push", "Recipe"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module = {"push": "hub", "Recipe": "conversion.distil"}.get(name, name)
     try:

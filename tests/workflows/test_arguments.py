@@ -1,8 +1,11 @@
 """A caller's own `TrainingArguments`, and what a command leaves behind in the caller's process."""
 
+import logging
+import re
+
 import pytest
 import torch
-from transformers import AutoModel, Trainer, TrainingArguments
+from transformers import AutoModel, AutoModelForSequenceClassification, Trainer, TrainingArguments
 
 from transposer_hf import convert, finetune, pretrain
 from transposer_hf.workflows import arguments
@@ -29,6 +32,16 @@ def test_evaluation_and_saving_are_the_commands_own(tmp_path, command):
     options = {"eval_strategy": "steps", "save_steps": 1, "eval_steps": 1, "eval_on_start": True, "use_cpu": True}
     command(args=TrainingArguments(tmp_path / "unused", load_best_model_at_end=True, **options))
     assert (tmp_path / "out" / "model.safetensors").exists() and not (tmp_path / "unused").exists()
+
+
+def test_a_command_keeps_the_libraries_quiet_only_while_it_runs(monkeypatch, capsys, caplog, command, bert_folder):
+    monkeypatch.delenv("TRANSFORMERS_VERBOSITY", raising=False)
+    monkeypatch.setattr(logging.getLogger("transformers"), "propagate", True)
+    capsys.readouterr()
+    command()
+    assert not re.search("Loading weights|Writing model", capsys.readouterr().err) and not caplog.records
+    AutoModelForSequenceClassification.from_pretrained(bert_folder)
+    assert "Loading weights" in capsys.readouterr().err and "classifier.weight" in caplog.text
 
 
 def test_a_command_in_bfloat16_leaves_the_callers_precision(tmp_path, monkeypatch, command, bert_folder):

@@ -11,8 +11,7 @@ from transposer_hf.tasks import TASKS
 
 
 @pytest.fixture(autouse=True)
-def leave_the_libraries_settings_alone(monkeypatch):
-    monkeypatch.setattr(cli, "quieten_libraries", lambda: None)
+def without_tracebacks(monkeypatch):
     monkeypatch.delenv("TRANSFORMERS_VERBOSITY", raising=False)
 
 
@@ -22,7 +21,12 @@ def test_finetune_then_predict(tmp_path, monkeypatch, capsys, make_table, bert_f
     models = ["--model", str(bert_folder), "--baseline", str(bert_folder)]
     assert cli.main(["finetune", "moods.csv", "--out", "model", "--epochs", "1", *models]) == 0
     assert cli.main(["predict", "model", "moods.csv", "--out", "rows.jsonl"]) == 0
-    printed = capsys.readouterr().out
+    assert cli.main(["evaluate", "model", "moods.csv", "--baseline", "model"]) == 0
+    printed, progress = capsys.readouterr()
+    assert (
+        'The text is "text", and the label "label". The task is classification into 2 classes (bad, good)' in progress
+    )
+    assert "Scores are on 160 rows of moods.csv.\nThe two predict the same for 100.0% of them." in printed
     for expected in ("accuracy", "small-bert (baseline)", "TF-IDF", "16 test rows", "Wrote 160 rows"):
         assert expected in printed
 
@@ -48,12 +52,11 @@ def test_an_error_is_one_line_and_leaves_nothing(tmp_path, monkeypatch, capsys, 
 
 
 def test_a_missing_extra_gets_an_install_hint(monkeypatch, capsys):
-    for name in ("predict", "export"):
+    for name in ("predict", "export", "scope"):
         monkeypatch.delitem(sys.modules, f"transposer_hf.workflows.{name}", raising=False)
     monkeypatch.setitem(sys.modules, "datasets", None)
     assert cli.main(["predict", "model", "rows.csv", "--out", "out.csv"]) == 1
     assert 'pip install ".[train]"' in capsys.readouterr().err
-    monkeypatch.setitem(sys.modules, "transposer_hf.workflows.tables", None)
     with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[export\]"'):  # which brings `train` too
         transposer_hf.export("model", "out")
 
@@ -65,7 +68,9 @@ def test_the_version_is_the_changelogs_newest(capsys):
     assert capsys.readouterr().out.split() == ["transposer", newest] and transposer_hf.__version__ == newest
 
 
-@pytest.mark.parametrize("function", ["finetune", "predict", "convert", "pretrain", "inspect", "export", "push"])
+@pytest.mark.parametrize(
+    "function", ["finetune", "predict", "evaluate", "convert", "pretrain", "inspect", "export", "push"]
+)
 def test_the_options_are_the_functions_arguments(capsys, function):
     function = getattr(transposer_hf, function)
     with pytest.raises(SystemExit):

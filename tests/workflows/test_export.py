@@ -11,6 +11,7 @@ from torch.testing import assert_close
 from transformers import AutoModelForSequenceClassification
 
 from transposer_hf import export, finetune, predict
+from transposer_hf.reports.exporting import add_to_card
 from transposer_hf.workflows import export as workflow
 from transposer_hf.workflows.onnx.graphs import Exported
 
@@ -70,3 +71,12 @@ def test_a_wrong_graph_is_not_written(tmp_path, monkeypatch, moods, make_table):
     with pytest.raises(ValueError, match="differ from PyTorch"):
         export(tmp_path / "other", tmp_path / "out")
     assert not (tmp_path / "out" / "model.onnx").exists()
+
+
+def test_a_card_has_one_section_on_its_latest_export(tmp_path):
+    (tmp_path / "README.md").write_text("# Mine\n")
+    results = {"megabytes": 23, "float32_difference": 1e-6, "texts": 9, "agreement": {"measure": "share", "value": 0.5}}
+    for int8 in (False, True):
+        add_to_card(tmp_path, results | {"int8": int8})
+    card = (tmp_path / "README.md").read_text()
+    assert card.startswith("# Mine\n") and card.count("## ONNX") == 1 and "on 9 texts, the share is 0.5000" in card

@@ -73,7 +73,6 @@ def test_a_full_disk_is_one_line_and_loses_no_training(tmp_path, monkeypatch, ca
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli, "quieten_libraries", lambda: None)
     make_table().to_csv("moods.csv")
     command = ["finetune", "moods.csv", "--out", "model", "--epochs", "1", "--model", str(transposer_folder)]
     with monkeypatch.context() as patch:

@@ -239,7 +239,8 @@ def test_two_processes_give_the_weights_of_one(tmp_path, make_table, bert_folder
             process.kill()
     assert [process.returncode for process in processes] == [0, 0], outputs
     assert ["texts/s" in printed for printed, _ in outputs] == [True, False]
-    expected = r"^$|step|find_unused_parameters"  # the progress bar, and a note from DDP's C++ side
+    assert ["The task is" in progress for _, progress in outputs] == [True, False]
+    expected = r"^$|The task is|step|find_unused_parameters"  # the progress, and a note from DDP's C++ side
     assert [line for _, errors in outputs for line in errors.splitlines() if not re.search(expected, line)] == []
     one, two = (load_file(tmp_path / name / "model.safetensors") for name in ("one", "two"))
     torch.testing.assert_close(two, one, atol=1e-5, rtol=0)

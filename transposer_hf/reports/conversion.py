@@ -25,7 +25,10 @@ def beside_teacher(results: Results) -> Rows:
     agreement = results["agreement"]
     return [
         ["beside the teacher", ""],
-        [f"{agreement['measure']}, on {agreement['texts']:,} held-back texts", f"{agreement['value']:.3f}"],
+        [
+            f"{agreement['measure']}, on texts from about {agreement['texts']:,} held-back passages",
+            f"{agreement['value']:.3f}",
+        ],
         *([f"speed on {work}", f"{ratio:.2f}x"] for work, ratio in results.get("speed", {}).items()),
     ]
 

@@ -23,6 +23,7 @@ TITLES = {
     "spearman": "Spearman",
 }
 MOST_LABELS, MOST_IN_MATRIX = 100, 20  # classes that a card lists
+MOST_SHOWN = 8  # in a terminal
 
 
 def comparison(results: Results) -> Rows:
@@ -42,13 +43,36 @@ def comparison(results: Results) -> Rows:
     return rows
 
 
+def describe_columns(columns: Results) -> str:
+    pair = f', the pair "{columns["pair"]}"' if columns["pair"] else ""
+    text = " with ".join(f'"{name}"' for name in columns["text"])
+    return f'The text is {text}{pair}, and the label "{columns["label"]}".'
+
+
+def describe_plan(results: Results) -> str:
+    """What was found in the data, so that a wrong guess shows before the training."""
+    labels, classes = results["labels"], ""
+    if results["task"] not in ("regression", "question-answering"):
+        classes = (
+            f" into {len(labels):,} classes ({', '.join(labels[:MOST_SHOWN])}{', ...' * (len(labels) > MOST_SHOWN)})"
+        )
+    return (
+        f"{describe_columns(results['columns'])} The task is {results['task']}{classes}. "
+        f"Training rows: {results['rows']['train']:,}. Epochs: {results['recipe']['epochs']:g}."
+    )
+
+
+def describe_skipped(results: Results) -> str:
+    skipped = ", ".join(f"{count:,} {reason}" for reason, count in results["skipped"].items())
+    return f" Rows left out: {skipped}." if skipped else ""
+
+
 def describe_rows(results: Results) -> str:
     rows = results["rows"]
-    skipped = ", ".join(f"{count:,} {reason}" for reason, count in results["skipped"].items())
     return (
         f"Scores are on {rows['test']:,} test rows. {rows['train']:,} other rows trained each model, "
         f"and {rows['validation']:,} chose its best epoch."
-        + (f" Rows left out: {skipped}." if skipped else "")
+        + describe_skipped(results)
         + ("" if results["recipe"]["pretrained"] else " Training started from random weights, with no pretraining.")
     )
 
@@ -89,7 +113,7 @@ def breakdown(model: Results) -> dict[str, str]:
         ]
         header = ["least score", "share of rows kept", *(TITLES.get(name, name) for name in metrics)]
         sections["By confidence"] = (
-            "Each single decision is calibrated on the validation rows. Setting aside less certain rows leaves:\n\n"
+            "The probabilities are calibrated on the validation rows. Setting aside less certain rows leaves:\n\n"
             + markdown_table([header, *rows])
         )
     return sections
@@ -159,6 +183,7 @@ def write_finetuning_card(folder: Path, name: str, task: Task, results: Results,
         "The scores come from one run, on rows like the training rows. Expect less on other kinds of text, "
         "and expect the model to repeat any bias in its labels."
     )
-    start = f"fine-tuned from {escape(model['name'])}" if recipe["pretrained"] else "trained from random weights"
+    base = "the English encoder mini" if model["name"] == "mini" else escape(model["name"])
+    start = f"fine-tuned from {base}" if recipe["pretrained"] else "trained from random weights"
     kind = "Transposer" if model["type"] == "transposer" else escape(model["type"])
     write_card(folder, name, metadata, f"A {kind} model for {task.name}, {start} on {escape(data)}.", sections)

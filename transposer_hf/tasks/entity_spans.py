@@ -77,7 +77,7 @@ class EntitySpans(TokenClassification):
         return cls(["O", *(f"{place}-{kind}" for kind in kinds for place in "BI")])
 
     def read_label(self, cell: Any, text: Any, pair: str | None) -> Any:
-        kinds, spans = {class_key(label[2:]): label[2:] for label in self.labels[1:]}, []
+        kinds, spans = {class_key(label[2:]): label[2:] for label in self.labels if label != "O"}, []
         for span in sorted(in_place(spans_of(cell), text), key=lambda span: span["start"]):
             start, end = span["start"], span["end"]
             if not (0 <= start < end <= len(text) and (words := text[start:end].strip())):

@@ -2,13 +2,10 @@
 
 import copy
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate.state import AcceleratorState
 from transformers import TrainingArguments
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 
@@ -54,18 +51,6 @@ def adopt(args: TrainingArguments) -> TrainingArguments:
     args.save_total_limit = None
     args._n_gpu = min(args.n_gpu, 1)  # `DataParallel` would drop the autocast, and weigh uneven parts alike
     return args
-
-
-@contextmanager
-def keeping_precision() -> Iterator[None]:
-    """Accelerate has one precision for the whole process and refuses a second, so the caller's is put back."""
-    state = AcceleratorState._shared_state
-    before = dict(state)
-    try:
-        yield
-    finally:
-        state.clear()
-        state.update(before)
 
 
 def describe_device(args: TrainingArguments) -> str:

@@ -14,7 +14,7 @@ from transformers import TrainingArguments, set_seed
 from ..data import find_columns
 from ..data.corpus import Corpus, Sample, Source
 from ..reports.conversion import write_conversion_card
-from .arguments import describe_device, keeping_precision
+from .arguments import describe_device
 from .budget import batch_arguments, train_stage
 from .conversion.distil import Distiller, Recipe
 from .conversion.lessons import Lessons
@@ -23,6 +23,7 @@ from .conversion.teacher import Teacher, check_family
 from .conversion.weights import first_student
 from .models import is_on_hub, public_name
 from .runs import Run, check_positive, write_json
+from .scope import announce, command_scope
 from .tables import Data, data_name, open_data, read_inputs, training_rows
 
 MOST_CHARACTERS = 300_000_000  # taken from one source; a larger one is sampled
@@ -41,7 +42,7 @@ def read_source(data: Data, text: Sequence[str], encoding: str | None) -> Source
     return Source.from_rows(evenly(math.ceil(MOST_CHARACTERS / max(characters, 1))))
 
 
-@keeping_precision()
+@command_scope()
 def convert(
     model: str | Path,
     data: Data | Sequence[Data],
@@ -136,6 +137,7 @@ def convert(
     run.processes.wait_for_everyone()
 
     if run.is_main:
+        announce("Comparing the student with the teacher.")
         teacher.model.to(args.device)
         results["agreement"] = agreement(student, teacher, held_back, recipe)
         results["speed"] = speed(student, teacher, held_back)

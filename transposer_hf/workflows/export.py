@@ -10,6 +10,7 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from ..model.configuration_transposer import head_of
+from ..reports.exporting import add_to_card
 from ..tasks import Embedding, encode
 from ..tasks.embedding import pooling_mode
 from ..tasks.model_files import CARD, copy_files, module_files
@@ -18,8 +19,9 @@ from .conversion.measure import compare
 from .models import EXPORTED, as_encoder, load_config, load_model, load_tokenizer, public_name, resolve_model
 from .onnx.graphs import GRAPH, Exported, Served, write_graph
 from .onnx.int8 import quantise
-from .predict import columns_for
+from .predictor import columns_for
 from .runs import Run, write_json
+from .scope import announce, command_scope
 from .tables import Data, data_name, open_data, read_inputs, rows_to_score
 
 TOLERANCE = 1e-3  # of the largest difference in float32, as a share of the largest output
@@ -65,6 +67,7 @@ def rows_of(outputs: dict[str, Tensor], mask: Tensor, head: str | None) -> Tenso
     return first.argmax(1, True) if head == "MaskedLM" else first
 
 
+@command_scope()
 @torch.no_grad()
 def export(
     model: str | Path,
@@ -108,6 +111,7 @@ def export(
         copy_files(source, [*module_files(source), *CARD, "results.json"], folder)
         outputs = list(served(**example))
 
+        announce("Tracing the graph, which can take a minute, and checking it against PyTorch.")
         write_graph(served, example, outputs, folder / GRAPH)
         graph, difference, expected = Exported(folder), 0.0, []
         for batch in batches:
@@ -119,6 +123,7 @@ def export(
         if difference > TOLERANCE:
             raise ValueError(f"The graph's outputs differ from PyTorch's by {difference:.1e}, so it was not written.")
         if int8:
+            announce("Doing the same in int8.")
             quantise(network.base_model, network.get_input_embeddings())
             write_graph(served, example, outputs, folder / GRAPH)
             graph = Exported(folder)
@@ -138,4 +143,5 @@ def export(
             "megabytes": sum(path.stat().st_size for path in folder.glob(f"{GRAPH}*")) / 1e6,
         }
         write_json(folder / EXPORTED, results)
+        add_to_card(folder, results)
     return results

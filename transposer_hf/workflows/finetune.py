@@ -15,16 +15,17 @@ from datasets import DatasetDict
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments, set_seed
 from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
 
-from ..reports.finetuning import write_finetuning_card
+from ..reports.finetuning import describe_plan, write_finetuning_card
 from ..tasks import Task
 from ..tasks.base import last_linear
 from . import hub, tfidf
-from .arguments import SEED, adopt, describe_device, keeping_precision, training_arguments
+from .arguments import SEED, adopt, describe_device, training_arguments
 from .batches import length_limit
 from .fit import HEAD_BOOST, fit
 from .limits import check_lengths, vocabulary_advice
 from .models import as_encoder, is_on_hub, load_config, load_model, load_tokenizer, public_name
 from .runs import COMPLETE, Run, check_positive, write_json
+from .scope import announce, command_scope
 from .tables import Data, data_name, prepare
 
 logger = logging.getLogger(__name__)
@@ -117,7 +118,7 @@ def load_for_task(
     return network, tokenizer
 
 
-@keeping_precision()
+@command_scope()
 def finetune(
     data: Data,
     out: str | Path,
@@ -232,6 +233,7 @@ def finetune(
     if push_to_hub is not None and run.is_main:
         push_to_hub = hub.open_repository(push_to_hub, public=public)
 
+    announce(describe_plan(results))
     results["device"], results["models"] = describe_device(args), {}
     for role in list(models):
         network, tokenizer = models.pop(role)  # so that the first is freed before the second trains

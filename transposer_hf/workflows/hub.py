@@ -10,6 +10,7 @@ from ..model.configuration_transposer import code_files
 from ..tasks.model_files import CARD, module_files
 from .models import load_config, public_name, resolve_model
 from .runs import WRITTEN
+from .scope import command_scope
 
 SAVED = (  # what `save_pretrained` writes, besides the weights
     *("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
@@ -38,6 +39,7 @@ def upload(folder: Path, repo: str) -> None:
     HfApi().upload_folder(repo_id=repo, folder_path=folder, commit_message="Upload model")
 
 
+@command_scope()
 def push(model: str | Path, repo: str, *, public: bool = False) -> str:
     """Upload a saved model with its card, private unless `public`. Returns the repository's full id.
 

@@ -14,6 +14,7 @@ from ..reports.inspection import FORMATS, Decision, Inspection, Layer, Slot, Wor
 from ..tasks import Task, encode, task_of
 from .batches import CPU_TOKENS
 from .models import as_encoder, load_config, load_model, load_tokenizer, public_name
+from .scope import command_scope
 
 MOST_TOKENS = 16_384
 STEPS = 12  # of the integrated gradients
@@ -111,6 +112,7 @@ def examine(model: str | Path, text: str, pair: str | None = None) -> Inspection
     return Inspection(public_name(model), "\n".join(texts), inputs.tokens(), words, layers, decision)
 
 
+@command_scope()
 def inspect(
     model: str | Path, text: str, out: str | Path, *, pair: str | None = None, overwrite: bool = False
 ) -> Inspection:

@@ -14,13 +14,14 @@ from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
 
 from ..data import find_columns, stream
 from ..reports.pretraining import write_pretraining_card
-from .arguments import describe_device, keeping_precision
+from .arguments import describe_device
 from .budget import batch_arguments, train_stage
 from .models import load_config, load_tokenizer, public_name
 from .pretraining.objectives import OBJECTIVES, Curve, Pupil
 from .pretraining.packing import pack, train_tokenizer
 from .pretraining.sizes import SIZES, baseline_of, for_tokenizer
 from .runs import COMPLETE, Run, check_positive, write_json
+from .scope import announce, command_scope
 from .tables import Data, data_name, open_data, read_texts, training_rows
 
 MINUTES = 10.0
@@ -47,7 +48,7 @@ def check_choice(flag: str, given: str, known: Collection[str]) -> None:
         raise ValueError(f'{flag} is "{given}". Choose one of: {", ".join(known)}.')
 
 
-@keeping_precision()
+@command_scope()
 def pretrain(
     data: Data,
     out: str | Path,
@@ -125,6 +126,7 @@ def pretrain(
     run = Run(out, [results, opening, shape.to_dict(), baseline, args.world_size], overwrite=overwrite)
     corpus, block = run.stage("corpus"), length + goal.batches.surplus
     if run.is_main and not (corpus / COMPLETE).exists():
+        announce("Tokenizing." if words else "Training a tokenizer, and tokenizing.")
         words = words or train_tokenizer(goal.blank_tokenizer(), texts(), shape.vocab_size)
         words.model_max_length = VERY_LARGE_INTEGER
         words.save_pretrained(corpus)

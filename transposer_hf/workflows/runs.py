@@ -26,6 +26,8 @@ from transformers import (
 )
 from transformers.utils import SAFE_WEIGHTS_NAME
 
+from .scope import announce
+
 SAVE_SECONDS, FEWEST_SECONDS = 60.0, 3.0  # between checkpoints; within these, a tenth of the run
 UNFINISHED = ".unfinished"  # inside the output folder: all that a run writes before its end
 WRITTEN = ".written.json"  # the files of the finished run, which are the only ones that `overwrite` may delete
@@ -69,6 +71,8 @@ class Run:
         self.processes.wait_for_everyone()
         if not self.work.exists():
             raise FileNotFoundError(f"Not every process sees {out}. Choose an --out that all machines share.")
+        if resumes and any(self.work.rglob(COMPLETE)):
+            announce(f"Resuming the unfinished run in {out}.")
 
     def stage(self, name: str) -> Path:
         """The `output_dir` for one `Trainer` of this run."""

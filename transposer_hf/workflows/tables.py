@@ -1,7 +1,7 @@
 """A user's table as the rows that a task trains on."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -51,9 +51,13 @@ def training_rows(tables: DatasetDict, source: str) -> Dataset:
     return tables["train"]
 
 
-def rows_to_score(tables: DatasetDict) -> Dataset:
+def split_to_score(splits: Collection[str]) -> str:
     """The test split, or the nearest thing to it. A single file is read as `train`."""
-    return tables[next((name for name in ("test", "validation", "train") if name in tables), next(iter(tables)))]
+    return next((name for name in ("test", "validation", "train") if name in splits), next(iter(splits)))
+
+
+def rows_to_score(tables: DatasetDict) -> Dataset:
+    return tables[split_to_score(tables)]
 
 
 def read_texts(batch: Mapping[str, list[Any]], names: Sequence[str], *, words: bool = False) -> list[Any]:

@@ -1,0 +1,85 @@
+import pytest
+from datasets import ClassLabel, Dataset, DatasetDict
+from sklearn.metrics import accuracy_score, f1_score
+from transformers import AutoConfig, pipeline
+
+from transposer_hf import evaluate, finetune
+from transposer_hf.tasks import TASKS, Classification, MultiLabel, Regression, TokenClassification
+from transposer_hf.tasks.matching import match_labels
+
+
+@pytest.fixture(scope="module")
+def classifier(tmp_path_factory, make_table, transposer_folder, quick):
+    out = tmp_path_factory.mktemp("classifier")
+    finetune(make_table(), out, model=transposer_folder, **quick | {"epochs": 4})
+    return out
+
+
+@pytest.mark.parametrize("kind", ["pairs", *TASKS])
+def test_the_scores_are_those_of_finetune_on_its_test_rows(tmp_path, make_table, transposer_folder, quick, kind):
+    table = make_table(kind)
+    splits = DatasetDict(train=table.select(range(120)), test=table.select(range(120, 160)))
+    trained = finetune(splits, tmp_path, model=transposer_folder, **quick | {"epochs": 1})
+    results = evaluate(tmp_path, splits)
+    assert (results["task"], results["split"], results["rows"]) == (trained["task"], "test", 40)
+    assert results["models"]["model"]["scores"] == pytest.approx(trained["models"]["model"]["scores"], abs=1e-3)
+
+
+def test_two_models_are_scored_as_their_pipelines_would_be(tmp_path, make_table, classifier, bert_folder):
+    finetune(make_table(), tmp_path, model=bert_folder, epochs=1)
+    texts, true = make_table()[:30]["text"], ["good", "bad", "bad"] * 10
+    table = Dataset.from_dict({"text": [*texts, "", "w1"], "label": [*map(str.upper, true), "good", ""]})
+    results = evaluate(classifier, table, baseline=tmp_path)
+    found = [[x["label"] for x in pipeline("text-classification", str(path))(texts)] for path in (classifier, tmp_path)]
+    for model, labels in zip(results["models"].values(), found, strict=True):
+        expected = {"accuracy": accuracy_score(true, labels), "macro_f1": f1_score(true, labels, average="macro")}
+        assert model["scores"] == pytest.approx(expected)
+    assert results["agreement"] == pytest.approx(accuracy_score(*found))
+    assert results["skipped"] == {"without a text": 1, "without a label": 1}
+
+
+def test_hidden_test_labels_give_way_to_the_validation_rows(make_table, classifier):
+    rows = make_table(rows=10).cast_column("label", ClassLabel(names=["good", "bad"]))
+    results = evaluate(classifier, DatasetDict(train=rows, validation=rows, test=rows.map(lambda _: {"label": -1})))
+    assert (results["split"], results["models"]["model"]["scores"]["accuracy"]) == ("validation", 1)
+
+
+@pytest.mark.parametrize(
+    ("task", "cells", "names", "expected"),
+    [
+        (Classification(["NEG", "POS"]), ["pos", None, "Neg "], [], ["POS", None, "NEG"]),
+        (Classification(["NEG", "POS"]), [1, "0", 1.0], [], ["POS", "NEG", "POS"]),
+        (Classification(["2", "1"]), [1], [], ["1"]),
+        (Classification(["LABEL_0", "LABEL_1"]), ["ham"], ["spam", "ham"], ["ham"]),
+        (MultiLabel(["a", "b", "c"]), ["A; c", []], [], [["a", "c"], []]),
+        (TokenClassification(["O", "B-PER"]), [[1, 0]], [], [["B-PER", "O"]]),
+    ],
+)
+def test_labels_are_matched_by_name_or_else_by_number(task, cells, names, expected):
+    assert match_labels(task, cells, names)[1] == expected
+
+
+@pytest.mark.parametrize(
+    ("task", "cells", "message"),
+    [
+        (Classification(["NEG", "POS"]), ["POS", "neutral"], 'no class "neutral". Its classes are: NEG, POS'),
+        (Classification(["NEG", "POS"]), [1, 2], 'no class "1"'),
+        (Classification(["1", "2", "3"]), [0, 1], 'no class "0"'),
+        (TokenClassification(["O", "B-PER"]), [[[0, 1, "LOC"]]], 'no class "LOC"'),
+        (Regression(["value"]), [1, "high"], "needs numbers"),
+    ],
+)
+def test_a_label_that_the_model_lacks_is_refused(task, cells, message):
+    with pytest.raises(ValueError, match=message):
+        match_labels(task, cells)
+
+
+def test_a_model_without_a_head_or_with_another_is_refused(
+    tmp_path, make_table, classifier, bert_folder, word_tokenizer
+):
+    with pytest.raises(ValueError, match="no head"):
+        evaluate(bert_folder, make_table())
+    AutoConfig.from_pretrained(bert_folder, architectures=["BertForTokenClassification"]).save_pretrained(tmp_path)
+    word_tokenizer.save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="baseline is for token-classification"):
+        evaluate(classifier, make_table(), baseline=tmp_path)

@@ -1,0 +1,26 @@
+"""The results of `evaluate`, as printed lines."""
+
+from .finetuning import TITLES, Results, describe_columns, describe_skipped
+from .tables import one_line, text_table
+
+
+def summary(results: Results) -> str:
+    metrics = [
+        name
+        for name in results["models"]["model"]["scores"]
+        if all(name in model["scores"] for model in results["models"].values())
+    ]
+    rows = [["model", *(TITLES.get(name, name) for name in metrics), "texts/s", "texts cut"]]
+    for role, model in results["models"].items():
+        name, scores = model["name"] + " (baseline)" * (role == "baseline"), model["scores"]
+        rows.append(
+            [name, *(f"{scores[m]:.3f}" for m in metrics), f"{model['texts_per_second']:,.0f}", f"{model['cut']:,}"]
+        )
+    split = "" if results["split"] == "train" else f" {results['split']}"  # a single file is read as train
+    lines = [
+        describe_columns(results["columns"]),
+        f"Scores are on {results['rows']:,}{split} rows of {results['data']}.{describe_skipped(results)}",
+    ]
+    if "agreement" in results:
+        lines.append(f"The two predict the same for {results['agreement']:.1%} of them.")
+    return "\n".join([text_table(rows), "", *map(one_line, lines)])
