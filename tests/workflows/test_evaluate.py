@@ -4,6 +4,7 @@ from sklearn.metrics import accuracy_score, f1_score
 from transformers import AutoConfig, pipeline
 
 from transposer_hf import evaluate, finetune
+from transposer_hf.reports.evaluation import summary
 from transposer_hf.tasks import TASKS, Classification, MultiLabel, Regression, TokenClassification
 from transposer_hf.tasks.matching import match_labels
 
@@ -42,36 +43,55 @@ def test_hidden_test_labels_give_way_to_the_validation_rows(make_table, classifi
     rows = make_table(rows=10).cast_column("label", ClassLabel(names=["good", "bad"]))
     results = evaluate(classifier, DatasetDict(train=rows, validation=rows, test=rows.map(lambda _: {"label": -1})))
     assert (results["split"], results["models"]["model"]["scores"]["accuracy"]) == ("validation", 1)
+    assert "10 train rows" in summary(evaluate(classifier, DatasetDict(train=rows, test=rows.remove_columns("label"))))
+
+
+MOODS, GENERIC = ["NEG", "POS"], ["LABEL_0", "LABEL_1"]
 
 
 @pytest.mark.parametrize(
-    ("task", "cells", "names", "expected"),
+    ("kind", "classes", "cells", "declared", "expected_classes", "expected_cells"),
     [
-        (Classification(["NEG", "POS"]), ["pos", None, "Neg "], [], ["POS", None, "NEG"]),
-        (Classification(["NEG", "POS"]), [1, "0", 1.0], [], ["POS", "NEG", "POS"]),
-        (Classification(["2", "1"]), [1], [], ["1"]),
-        (Classification(["LABEL_0", "LABEL_1"]), ["ham"], ["spam", "ham"], ["ham"]),
-        (MultiLabel(["a", "b", "c"]), ["A; c", []], [], [["a", "c"], []]),
-        (TokenClassification(["O", "B-PER"]), [[1, 0]], [], [["B-PER", "O"]]),
+        (Classification, [MOODS], ["pos", None, "Neg "], [], [MOODS], ["POS", None, "NEG"]),
+        (Classification, [MOODS], [1, "0", 1.0], [], [MOODS], ["POS", "NEG", "POS"]),
+        (Classification, [["1", "0"]], [True, "FALSE"], [], [["1", "0"]], ["1", "0"]),
+        (Classification, [["2", "1"]], [1], [], [["2", "1"]], ["1"]),
+        (Classification, [MOODS], ["good"], ["bad", "good"], [["bad", "good"]], ["good"]),
+        (Classification, [["0", "1"], MOODS], [1], [], [["0", "1"]] * 2, ["1"]),
+        (Classification, [MOODS, ["pos", "neg"]], [1], [], [MOODS, MOODS[::-1]], ["POS"]),
+        (Classification, [MOODS, GENERIC], ["pos"], ["pos", "neg"], [MOODS, MOODS[::-1]], ["POS"]),
+        (MultiLabel, [["a", "b", "c"]], ["A; c", []], [], [["a", "b", "c"]], [["a", "c"], []]),
+        (MultiLabel, [["a", "b", "c"]], [[1, 0, 1], [0, 0, 0]], [], [["a", "b", "c"]], [["a", "c"], []]),
+        (TokenClassification, [["O", "B-X"], ["B-x", "O"]], [[1, 0]], [], [["O", "B-X"], ["B-X", "O"]], [["B-X", "O"]]),
+        (Regression, [["value"]], [True, "0,5"], [], [["value"]], ["1", "0,5"]),
     ],
 )
-def test_labels_are_matched_by_name_or_else_by_number(task, cells, names, expected):
-    assert match_labels(task, cells, names)[1] == expected
+def test_labels_are_matched_by_name_or_else_by_order(kind, classes, cells, declared, expected_classes, expected_cells):
+    matched = match_labels(list(map(kind, classes)), cells, declared)
+    assert ([task.labels for task in matched.tasks], matched.cells) == (expected_classes, expected_cells)
+
+
+def test_a_match_by_order_is_shown(make_table, classifier):
+    table = make_table(rows=10).map(lambda row: {"mood": int(row["label"] == "good")}, remove_columns="label")
+    assert "matched by their order: 0 as bad, 1 as good." in summary(evaluate(classifier, table))
 
 
 @pytest.mark.parametrize(
     ("task", "cells", "message"),
     [
-        (Classification(["NEG", "POS"]), ["POS", "neutral"], 'no class "neutral". Its classes are: NEG, POS'),
-        (Classification(["NEG", "POS"]), [1, 2], 'no class "1"'),
+        (Classification(MOODS), ["POS", "neutral"], 'no class "neutral". Its classes are: NEG, POS'),
+        (Classification(MOODS), [1, 2], 'no class "1"'),
+        (Classification(GENERIC), ["good", "bad"], 'no class "bad"'),
         (Classification(["1", "2", "3"]), [0, 1], 'no class "0"'),
+        (MultiLabel(["a", "b"]), [[0, 1, 0]], "3 zeros and ones"),
         (TokenClassification(["O", "B-PER"]), [[[0, 1, "LOC"]]], 'no class "LOC"'),
+        (TokenClassification(["O", "U-PER"]), [[[0, 1, "PER"]]], "only with IOB tags"),
         (Regression(["value"]), [1, "high"], "needs numbers"),
     ],
 )
 def test_a_label_that_the_model_lacks_is_refused(task, cells, message):
     with pytest.raises(ValueError, match=message):
-        match_labels(task, cells)
+        match_labels([task], cells)
 
 
 def test_a_model_without_a_head_or_with_another_is_refused(

@@ -31,6 +31,10 @@ class Columns:
         """Every column that a model reads."""
         return [*self.text, *([self.pair] if self.pair else [])]
 
+    def to_dict(self) -> dict[str, Any]:
+        """As results and a trained model's config record them."""
+        return {"text": list(self.text), "pair": self.pair, "label": self.label}
+
 
 def find_columns(
     table: Dataset,

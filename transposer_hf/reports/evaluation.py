@@ -16,11 +16,14 @@ def summary(results: Results) -> str:
         rows.append(
             [name, *(f"{scores[m]:.3f}" for m in metrics), f"{model['texts_per_second']:,.0f}", f"{model['cut']:,}"]
         )
-    split = "" if results["split"] == "train" else f" {results['split']}"  # a single file is read as train
+    split = f" {results['split']}" if results["split"] else ""
     lines = [
         describe_columns(results["columns"]),
         f"Scores are on {results['rows']:,}{split} rows of {results['data']}.{describe_skipped(results)}",
     ]
+    if results["by_order"]:
+        read = ", ".join(f"{given} as {name}" for given, name in results["by_order"].items())
+        lines.append(f"Labels and classes with different names were matched by their order: {read}.")
     if "agreement" in results:
         lines.append(f"The two predict the same for {results['agreement']:.1%} of them.")
     return "\n".join([text_table(rows), "", *map(one_line, lines)])

@@ -134,5 +134,9 @@ class Task(ABC):
                 kept.append({"least_score": least, "share": len(rows) / len(outputs), "scores": scores})
         return {"by_class": self.by_class(predictions, references), "by_confidence": kept}
 
+    def assess(self, outputs: Sequence[tuple[Any, ...]], references: Sequence[Any]) -> dict[str, Any]:
+        """The `scores` of test rows, with their details."""
+        return {"scores": self.score([output[0] for output in outputs], references)} | self.details(outputs, references)
+
     def finish(self, model: nn.Module) -> None:  # noqa: B027
         """Change a trained model, if need be, so that its outputs mean the same without this task object."""

@@ -40,6 +40,12 @@ def members(cell: Any) -> list[Any]:
     return [item for item in items if not is_blank(item)]
 
 
+def are_indicators(rows: Sequence[Sequence[Any]]) -> bool:
+    """Whether each row holds a 0 or a 1 for every class."""
+    found = {class_key(item) for row in rows for item in row}
+    return found == {"0", "1"} and {len(row) for row in rows} == {len(rows[0])} != {1}
+
+
 @dataclass
 class MultiLabel(Classification):
     indicators: bool = False  # the cells hold a 0 or 1 for every class
@@ -52,10 +58,9 @@ class MultiLabel(Classification):
     @classmethod
     def from_cells(cls, cells: Sequence[Any], names: Sequence[str] = ()) -> Self:
         rows = [members(cell) for cell in cells]
-        labels = find_classes((item for row in rows for item in row), names)
-        if set(map(class_key, labels)) == {"0", "1"} and {len(row) for row in rows} == {len(rows[0])} != {1}:
+        if are_indicators(rows):
             return cls([str(index) for index in range(len(rows[0]))], indicators=True)
-        if len(labels) < 2:
+        if len(labels := find_classes((item for row in rows for item in row), names)) < 2:
             raise ValueError("The lists of labels hold fewer than two classes. Choose a column with --label.")
         return cls(labels)
 

@@ -3,7 +3,8 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
+from functools import partial
+from operator import eq
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -12,7 +13,7 @@ from datasets import Dataset
 from tqdm.auto import tqdm
 
 from ..data import Columns
-from ..tasks import Regression, Task
+from ..tasks import MultiLabel, Regression, Task
 from ..tasks.matching import match_labels
 from .models import public_name
 from .predictor import Predictor, blocks, columns_for
@@ -41,14 +42,12 @@ def score(predictor: Predictor, task: Task, rows: Dataset) -> tuple[dict[str, An
         for _, inputs in blocks(rows, columns, task.reads_words):
             outputs += predictor(inputs)
             progress.update(len(inputs))
-    figures = {"name": name, "texts_per_second": len(rows) / (time.perf_counter() - start), "cut": predictor.cut}
-    predictions, references = [output[0] for output in outputs], rows["label"][:]
-    return figures | {"scores": task.score(predictions, references)} | task.details(outputs, references), predictions
-
-
-def is_same(ours: Any, theirs: Any) -> bool:
-    """Two models may spell a class differently."""
-    return str(ours).casefold() == str(theirs).casefold()
+    rate = len(rows) / (time.perf_counter() - start)
+    figures = task.assess(outputs, rows["label"][:])
+    figures |= {"name": name, "texts_per_second": rate, "cut": predictor.cut}
+    if predictor.config.problem_type != "regression":  # a reranker's logits are not on the labels' scale
+        figures["scores"].pop("rmse", None)
+    return figures, [set(output[0]) if isinstance(task, MultiLabel) else output[0] for output in outputs]
 
 
 @command_scope()
@@ -64,48 +63,45 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score `model`, and `baseline` if given, on the labelled rows of `data`. Nothing is trained or written.
 
-    Returns the `columns`, how many `rows` were scored and `skipped`, each model's figures under `models`, and the
-    share of rows with the same prediction from both as `agreement`.
+    Returns the `columns`, how many `rows` were scored and `skipped`, the labels and classes that were matched
+    `by_order`, each model's figures under `models`, and the share of rows where they predict the same as `agreement`.
     """
-    predictors = {
-        role: Predictor(name, "evaluate") for role, name in (("model", model), ("baseline", baseline)) if name
-    }
-    source, tables = data_name(data), open_data(data, encoding)
-    columns = columns_for(predictors["model"].config, rows_to_score(tables), source, text, pair, label, labelled=True)
-    label = str(columns.label)
-    labels = {split: read_labels(table, label, split) for split, table in tables.items()}
-    filled = [split for split in tables if any(cell is not None for cell in labels[split])]
-    if not filled:
-        raise ValueError(f'{source} has no labels in "{label}". Choose a column with --label.')
-    split = split_to_score(filled)
-    table, cells, names = tables[split], labels[split], class_names(tables[split], label)
-
-    tasks: dict[str, Task] = {}
-    for role, predictor in predictors.items():
+    predictors = [Predictor(name, "evaluate") for name in (model, baseline) if name]
+    for predictor in predictors:
         if predictor.task is None:
             raise ValueError(f"{predictor.model} has no head to score. Train one with `finetune`.")
-        if type(predictor.task) is not type(predictors["model"].task):
+        if type(predictor.task) is not type(predictors[0].task):
             raise ValueError(f"The baseline is for {predictor.task.name}, and the model is not. Choose another.")
-        check_pair(type(predictor.task), columns)
-        predictor.check_lengths(table, columns, source)
-        tasks[role], cells = match_labels(predictor.task, cells, names)
-        names = tasks[role].labels
 
+    source, tables = data_name(data), open_data(data, encoding)
+    first = tables.get("train", rows_to_score(tables))  # a test split may have no label column
+    columns = columns_for(predictors[0].config, first, source, text, pair, label, labelled=True)
+    label = str(columns.label)
+    labels = {split: read_labels(table, label, split) for split, table in tables.items()}
+    if not (filled := [split for split in tables if any(cell is not None for cell in labels[split])]):
+        raise ValueError(f'{source} has no labels in "{label}". Choose a column with --label.')
+    split = split_to_score(filled)
+    table, skipped = tables[split], Counter[str]()
+
+    tasks = [predictor.task for predictor in predictors if predictor.task]
+    check_pair(type(tasks[0]), columns)
+    for predictor in predictors:
+        predictor.check_lengths(table, columns, source)
+    tasks, cells, by_order = match_labels(tasks, labels[split], class_names(table, label))
+    if not len(rows := labelled_rows(table, columns, cells, tasks[0], skipped, split if len(tables) > 1 else "test")):
+        raise ValueError(f"No row of {source} has both a text and a label. Choose columns with --text and --label.")
+
+    figures, predictions = zip(*map(partial(score, rows=rows), predictors, tasks), strict=True)
     results: dict[str, Any] = {
-        "task": tasks["model"].name,
+        "task": tasks[0].name,
         "data": source,
-        "split": split,
-        "columns": asdict(columns),
-        "models": {},
+        "split": split if len(tables) > 1 else None,
+        "columns": columns.to_dict(),
+        "rows": len(rows),
+        "skipped": dict(skipped),
+        "by_order": by_order,
+        "models": dict(zip(("model", "baseline"), figures, strict=False)),
     }
-    predictions = []
-    for role, task in tasks.items():
-        skipped: Counter[str] = Counter()
-        if not len(rows := labelled_rows(table, columns, cells, task, skipped, "test")):
-            raise ValueError(f"No row of {source} has both a text and a label. Choose columns with --text and --label.")
-        results["models"][role], found = score(predictors.pop(role), task, rows)
-        results |= {"rows": len(rows), "skipped": dict(skipped)}
-        predictions.append(found)
-    if baseline and not isinstance(tasks["model"], Regression):
-        results["agreement"] = fmean(map(is_same, *predictions))
+    if baseline and not isinstance(tasks[0], Regression):
+        results["agreement"] = fmean(map(eq, *predictions))
     return results

@@ -206,11 +206,7 @@ def finetune(
         "task": job.name,
         "metric": job.main_metric,
         "data": data_name(data),
-        "columns": {
-            "text": list(prepared.columns.text),
-            "pair": prepared.columns.pair,
-            "label": prepared.columns.label,
-        },
+        "columns": prepared.columns.to_dict(),
         "labels": job.labels,
         "rows": {split: len(table) for split, table in splits.items()},
         "skipped": prepared.skipped,

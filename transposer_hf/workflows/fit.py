@@ -208,8 +208,7 @@ def fit(
     outputs, references = infer(model, task, test, tokenizer.pad_token_id), splits["test"]["label"][:]
     texts_per_second = len(outputs) / (tokenizing + time.perf_counter() - start)
     return {
-        "scores": task.score([output[0] for output in outputs], references),
-        **task.details(outputs, references),
+        **task.assess(outputs, references),
         **best,
         "parameters": sum(weight.numel() for weight in model.parameters()),
         "train_seconds": train_seconds,
