@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from datasets import Dataset
 from safetensors.torch import load_file
 from sentence_transformers import SentenceTransformer
 from torch.testing import assert_close
@@ -23,6 +24,18 @@ def test_a_saved_checkpoint_opens_whole_and_gives_its_outputs(name):
     saved = load_file(FOLDER / name / "outputs.safetensors")
     inputs = {key: saved.pop(key) for key in list(saved) if key.endswith(("_ids", "_mask"))}
     assert_close(dict(model(**inputs)), saved, atol=1e-4, rtol=0)
+
+
+def test_a_saved_result_of_finetune_still_knows_its_columns_and_classes(tmp_path):
+    """The outputs were saved for these two texts."""
+    table = Dataset.from_dict({"text": ["a decoy"] * 2, "remark": ["good w1 ada", "w2 bad"]})
+    transposer_hf.predict(FOLDER / "finetuned", table, tmp_path / "out.json")
+    rows, logits = (
+        json.loads((tmp_path / "out.json").read_text()),
+        load_file(FOLDER / "finetuned/outputs.safetensors")["logits"],
+    )
+    assert [row["prediction"] for row in rows] == ["good", "bad"]
+    assert [row["score"] for row in rows] == pytest.approx(logits.softmax(1).amax(1).tolist(), abs=1e-4)
 
 
 def test_mini_is_small_free_of_attention_and_loads_as_float32():

@@ -1,5 +1,6 @@
 """The Python lines of the docs."""
 
+import json
 import re
 from pathlib import Path
 from unittest.mock import MagicMock
@@ -35,6 +36,19 @@ def test_the_readme_trains_and_pushes(tmp_path, monkeypatch):
     assert len(names["rows"][0]["input_ids"]) == 602
     assert not torch.equal(names["model"].model.layers[0].mixer.kernel.cpu(), mini.layers[0].mixer.kernel)
     assert push.call_count == 2
+
+
+@pytest.mark.parametrize(
+    ("row", "file", "ratio"),
+    [("on two AMD", "speed", "speedup"), ("the same", "speed", "over_control"), ("on an H100", "speed_gpu", "speedup")],
+)
+def test_the_readmes_speeds_are_the_recorded_ones(row, file, ratio):
+    found = json.loads((ROOT / "benchmarks" / f"{file}.json").read_text())
+    columns = ("shuffled, forward", "32 x 32", "1 x 16,", "4 x 512", "1 x 8,192")
+    cells = [" to ".join(sorted({f"{x[ratio]:.1f}x" for work, x in found.items() if part in work})) for part in columns]
+    assert re.search(rf"\| {row}[^|]*\| (.*) \|", (ROOT / "README.md").read_text(encoding="utf-8"))[1] == " | ".join(
+        cells
+    )
 
 
 def test_the_flow_between_tokens_sums_to_one():
