@@ -114,8 +114,8 @@ def interfaces(results: Results) -> str:
     rate = fmean(row["matmul_gflops"] for row in chosen.values())
     return (
         f"{markdown_table(rows)}\n\nThe machine multiplies float32 matrices at about {round(rate, -1):,.0f} GFLOP/s. "
-        "`transposer --help` "
-        f"answers in {results[START_UP]['models']['--help']['seconds']:.2f} s. From {origin(results.values())}."
+        f"`transposer --help` answers in {results[START_UP]['models']['--help']['seconds']:.2f} s. "
+        f"From {origin(results.values())}."
     )
 
 

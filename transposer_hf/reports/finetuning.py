@@ -8,6 +8,7 @@ from typing import Any
 from huggingface_hub import EvalResult, ModelCardData
 
 from ..tasks import Classification, QuestionAnswering, Task, TokenClassification
+from ..tasks.cells import first_classes
 from .cards import code_block, write_card
 from .tables import Rows, duration, escape, markdown_table, parameters, text_table
 
@@ -53,9 +54,7 @@ def describe_plan(results: Results) -> str:
     """What was found in the data, so that a wrong guess shows before the training."""
     labels, classes = results["labels"], ""
     if results["task"] not in ("regression", "question-answering"):
-        classes = (
-            f" into {len(labels):,} classes ({', '.join(labels[:MOST_SHOWN])}{', ...' * (len(labels) > MOST_SHOWN)})"
-        )
+        classes = f" into {len(labels):,} classes ({first_classes(labels, MOST_SHOWN)})"
     return (
         f"{describe_columns(results['columns'])} The task is {results['task']}{classes}. "
         f"Training rows: {results['rows']['train']:,}. Epochs: {results['recipe']['epochs']:g}."

@@ -64,3 +64,8 @@ def find_classes(cells: Iterable[Any], names: Sequence[str] = ()) -> list[str]:
         found.setdefault(class_key(name), name)
     others = found.keys() - set(map(class_key, names))
     return [*names, *(found[key] for key in sorted(others, key=lambda key: (as_number(key) or 0, key)))]
+
+
+def first_classes(names: Sequence[str], most: int) -> str:
+    """For a message."""
+    return ", ".join(names[:most]) + ", ..." * (len(names) > most)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from . import guess_task
 from .base import Task
-from .cells import check_numbers, class_key, find_classes
+from .cells import check_numbers, class_key, find_classes, first_classes
 from .entity_spans import EntitySpans, spans_of
 from .multi_label import MultiLabel, are_indicators, members
 from .question_answering import QuestionAnswering
@@ -28,10 +28,10 @@ def keys(names: Iterable[Any]) -> set[str]:
 
 
 def check_known(found: Sequence[str], classes: Sequence[str]) -> None:
-    if unknown := [name for name in found if class_key(name) not in keys(classes)]:
-        listed = ", ".join(classes[:MOST_LISTED]) + ", ..." * (len(classes) > MOST_LISTED)
+    known = keys(classes)
+    if unknown := [name for name in found if class_key(name) not in known]:
         raise ValueError(
-            f'A model has no class "{unknown[0]}". Its classes are: {listed}. '
+            f'A model has no class "{unknown[0]}". Its classes are: {first_classes(classes, MOST_LISTED)}. '
             "Give the labels these names, or choose another column with --label."
         )
 

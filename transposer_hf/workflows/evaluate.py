@@ -23,18 +23,18 @@ from .tables import (
     check_pair,
     class_names,
     data_name,
+    labelled_columns,
     labelled_rows,
     open_data,
     read_labels,
     rows_to_score,
-    split_to_score,
+    splits_to_score,
 )
 
 
-def score(predictor: Predictor, task: Task, rows: Dataset) -> tuple[dict[str, Any], list[Any]]:
+def score(predictor: Predictor, task: Task, rows: Dataset, columns: Columns) -> tuple[dict[str, Any], list[Any]]:
     """The model's figures and its predictions, on rows from `labelled_rows`."""
     name, outputs = public_name(predictor.model), []
-    columns = Columns(("text",), "pair" if "pair" in rows.column_names else None)
     predictor.decoder = task
     predictor([("The weights load before the clock starts.", None)])
     predictor.cut, start = 0, time.perf_counter()
@@ -77,21 +77,24 @@ def evaluate(
     first = tables.get("train", rows_to_score(tables))  # a test split may have no label column
     columns = columns_for(predictors[0].config, first, source, text, pair, label, labelled=True)
     label = str(columns.label)
-    labels = {split: read_labels(table, label, split) for split, table in tables.items()}
-    if not (filled := [split for split in tables if any(cell is not None for cell in labels[split])]):
+    for split in splits_to_score(tables):
+        cells = read_labels(tables[split], label, split)
+        if any(cell is not None for cell in cells):
+            break
+    else:
         raise ValueError(f'{source} has no labels in "{label}". Choose a column with --label.')
-    split = split_to_score(filled)
     table, skipped = tables[split], Counter[str]()
 
     tasks = [predictor.task for predictor in predictors if predictor.task]
     check_pair(type(tasks[0]), columns)
     for predictor in predictors:
         predictor.check_lengths(table, columns, source)
-    tasks, cells, by_order = match_labels(tasks, labels[split], class_names(table, label))
+    tasks, cells, by_order = match_labels(tasks, cells, class_names(table, label))
     if not len(rows := labelled_rows(table, columns, cells, tasks[0], skipped, split if len(tables) > 1 else "test")):
         raise ValueError(f"No row of {source} has both a text and a label. Choose columns with --text and --label.")
 
-    figures, predictions = zip(*map(partial(score, rows=rows), predictors, tasks), strict=True)
+    on_rows = partial(score, rows=rows, columns=labelled_columns(columns))
+    figures, predictions = zip(*map(on_rows, predictors, tasks), strict=True)
     results: dict[str, Any] = {
         "task": tasks[0].name,
         "data": source,

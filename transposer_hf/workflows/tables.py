@@ -1,7 +1,7 @@
 """A user's table as the rows that a task trains on."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -51,13 +51,14 @@ def training_rows(tables: DatasetDict, source: str) -> Dataset:
     return tables["train"]
 
 
-def split_to_score(splits: Collection[str]) -> str:
-    """The test split, or the nearest thing to it. A single file is read as `train`."""
-    return next((name for name in ("test", "validation", "train") if name in splits), next(iter(splits)))
+def splits_to_score(tables: DatasetDict) -> list[str]:
+    """The test split first, then the nearest things to it. A single file is read as `train`."""
+    usual = [name for name in ("test", "validation", "train") if name in tables]
+    return [*usual, *(name for name in tables if name not in usual)]
 
 
 def rows_to_score(tables: DatasetDict) -> Dataset:
-    return tables[split_to_score(tables)]
+    return tables[splits_to_score(tables)[0]]
 
 
 def read_texts(batch: Mapping[str, list[Any]], names: Sequence[str], *, words: bool = False) -> list[Any]:
@@ -139,7 +140,7 @@ def prepare(
         if filled[split] and len(rows := labelled_rows(table, columns[split], cells[split], chosen, skipped, split)):
             splits[split] = rows
     classes = kind is Classification
-    standard = Columns(("text",), "pair" if found.pair else None, "label")
+    standard = labelled_columns(found)
     distinct = without_copies(splits, standard)
     skipped["whose text is in the test or validation rows"] = sum(map(len, splits.values())) - sum(
         map(len, distinct.values())
@@ -157,6 +158,11 @@ def check_pair(task: type[Task], columns: Columns) -> None:
         )
     if issubclass(task, TokenClassification) and columns.pair is not None:
         raise ValueError("Token classification reads one text. Name it with --text, and leave out --pair.")
+
+
+def labelled_columns(columns: Columns) -> Columns:
+    """What `labelled_rows` calls them."""
+    return Columns(("text",), "pair" if columns.pair else None, "label")
 
 
 def labelled_rows(
