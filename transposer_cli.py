@@ -5,6 +5,7 @@ It lies outside the package, whose import loads PyTorch, so that `--help` and a 
 
 import argparse
 import errno
+import gc
 import os
 import shutil
 import sys
@@ -200,7 +201,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "RANK" in os.environ:
         from accelerate import PartialState
 
-        PartialState().destroy_process_group()  # or its threads may abort the exit
+        # A thread of the group that outlives Python aborts the exit. They end only once no model holds the group.
+        gc.collect()
+        PartialState().destroy_process_group()
     return 0
 
 
