@@ -68,7 +68,7 @@ def export(**options: Any) -> str:
 
 
 def push(**options: Any) -> str:
-    from transposer_hf.workflows.hub import push
+    from transposer_hf.workflows.push import push
 
     return f"Uploaded {options['model']} to {push(**options)}."
 
@@ -209,7 +209,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def explain(error: Exception, command: str, out: str) -> str:
     from transposer_hf.extras import install_hint
-    from transposer_hf.reports.tables import one_line
+    from transposer_hf.terminal import one_line
 
     folder = next(folder for folder in (Path(out).absolute(), *Path(out).absolute().parents) if folder.exists())
     # Each library has its own error for a full disk, and PyTorch's does not name the cause.

@@ -15,10 +15,10 @@ from accelerate import PartialState
 from transformers import AutoModelForCausalLM, GPT2Config, PreTrainedConfig, StaticCache
 
 from training.jobs import parser, provenance
-from training.studies import SIZE
-from transposer_hf.workflows.pretraining.sizes import BASELINE_FIELDS
-from transposer_hf.workflows.runs import write_json
-from transposer_hf.workflows.timing import in_turns
+from training.recipes.studies import SIZE
+from transposer_hf.pretraining.sizes import BASELINE_FIELDS
+from transposer_hf.runtime.timing import in_turns
+from transposer_hf.storage.files import write_json
 
 PROMPTS, ROUNDS, STEPS = (128, 16_384), 15, 16  # a turn has several steps, so that the weights stay in cache
 STATIC = "GPT-2, static cache"

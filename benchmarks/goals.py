@@ -9,8 +9,8 @@ import torch
 from scipy.stats import spearmanr
 
 from training.sources import load
-from transposer_hf.workflows.arguments import has_bf16
-from transposer_hf.workflows.timing import ROWS
+from transposer_hf.engine.arguments import has_bf16
+from transposer_hf.runtime.timing import ROWS
 
 from .meters import Figures, command, compare, once, seconds
 from .runners import CONTROL, FIRST, Runner, exported, piped, plain, predict, take_turns

@@ -18,8 +18,8 @@ from torch import nn
 from transformers import AutoModel
 
 from training.jobs import parser, provenance, record
-from transposer_hf.workflows.models import load_model
-from transposer_hf.workflows.timing import passes
+from transposer_hf.runtime.timing import passes
+from transposer_hf.storage.loading import load_model
 
 from . import runners
 from .goals import GOALS, Result

@@ -17,13 +17,13 @@ from datasets import Dataset
 from training.jobs import parser, provenance, record
 from training.sources import load
 from transposer_hf import predict
+from transposer_hf.engine.arguments import training_arguments
+from transposer_hf.engine.scope import quieten_libraries
+from transposer_hf.engine.task_trainer import TaskTrainer
+from transposer_hf.runtime.limits import MOST_TO_TRAIN
+from transposer_hf.storage.loading import load_tokenizer
 from transposer_hf.tasks import Classification, encode
-from transposer_hf.workflows.arguments import training_arguments
 from transposer_hf.workflows.finetune import load_for_task
-from transposer_hf.workflows.fit import TaskTrainer
-from transposer_hf.workflows.limits import MOST_TO_TRAIN
-from transposer_hf.workflows.models import load_tokenizer
-from transposer_hf.workflows.scope import quieten_libraries
 
 WORK = {  # texts, and the tokens of each
     "predict, 2,048 tokens": (100, 2048),

@@ -16,7 +16,7 @@ import torch
 from accelerate import PartialState
 
 from transposer_hf.model.operations_transposer import Linear
-from transposer_hf.workflows.timing import in_turns
+from transposer_hf.runtime.timing import in_turns
 
 from .speed import MIB
 

@@ -11,8 +11,8 @@ from transformers.masking_utils import flash_attention_mask
 from transformers.modeling_outputs import BaseModelOutput
 
 from training.jobs import TEACHER
-from transposer_hf.workflows.models import load_config, load_model, load_tokenizer
-from transposer_hf.workflows.pretraining.sizes import for_tokenizer
+from transposer_hf.pretraining.sizes import for_tokenizer
+from transposer_hf.storage.loading import load_config, load_model, load_tokenizer
 
 BAND = 128  # queries that attend at a time in a local layer
 

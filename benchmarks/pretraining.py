@@ -1,4 +1,6 @@
-"""Time a training step of each model in `training.scratch` and `training.language`. Writes benchmarks/pretraining.json.
+"""Time a training step of each model in `training.recipes.scratch` and `training.recipes.language`.
+
+Writes benchmarks/pretraining.json.
 
 The models take turns on the same batches, in the precision that `pretrain` uses here.
 
@@ -15,16 +17,16 @@ import torch
 from accelerate import PartialState
 
 from training.jobs import parser, provenance
-from training.language import LANGUAGE
-from training.scratch import SCRATCH
+from training.recipes.language import LANGUAGE
+from training.recipes.scratch import SCRATCH
+from training.recipes.studies import SIZE
 from training.sources import load
-from training.studies import SIZE
-from transposer_hf.workflows.arguments import has_bf16
-from transposer_hf.workflows.models import load_tokenizer
-from transposer_hf.workflows.pretraining.objectives import OBJECTIVES, Pupil
-from transposer_hf.workflows.pretraining.packing import Batches
-from transposer_hf.workflows.runs import write_json
-from transposer_hf.workflows.timing import in_turns
+from transposer_hf.engine.arguments import has_bf16
+from transposer_hf.pretraining.objectives import OBJECTIVES, Pupil
+from transposer_hf.pretraining.packing import Batches
+from transposer_hf.runtime.timing import in_turns
+from transposer_hf.storage.files import write_json
+from transposer_hf.storage.loading import load_tokenizer
 
 ROUNDS = 15
 

@@ -12,9 +12,9 @@ from sentence_transformers import SentenceTransformer
 from torch import Tensor, nn
 from transformers import AutoModel, AutoModelForSequenceClassification, PrinterCallback, Trainer, pipeline
 
+from transposer_hf.engine.arguments import training_arguments
+from transposer_hf.storage.loading import load_model
 from transposer_hf.tasks import Embedding
-from transposer_hf.workflows.arguments import training_arguments
-from transposer_hf.workflows.models import load_model
 
 from .meters import Figures, compare, once, transposer
 from .peers import of_minis_shape

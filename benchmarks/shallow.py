@@ -11,13 +11,13 @@ from accelerate import PartialState
 from transformers import AutoModel
 
 from training.jobs import TEACHER, parser, provenance
-from training.mini import STUDENTS
+from training.recipes.mini import STUDENTS
 from training.sources import load
-from transposer_hf.workflows.conversion.teacher import Teacher
-from transposer_hf.workflows.conversion.weights import first_student
-from transposer_hf.workflows.models import load_model, load_tokenizer
-from transposer_hf.workflows.runs import write_json
-from transposer_hf.workflows.timing import in_turns, median_ratio, passes, sample_batches
+from transposer_hf.distill.student import first_student
+from transposer_hf.distill.teacher import Teacher
+from transposer_hf.runtime.timing import in_turns, median_ratio, passes, sample_batches
+from transposer_hf.storage.files import write_json
+from transposer_hf.storage.loading import load_model, load_tokenizer
 
 from .speed import control
 

@@ -25,8 +25,8 @@ from training.jobs import parser, provenance, record
 from training.sources import load
 from transposer_hf import TransposerModel
 from transposer_hf.model.operations_transposer import Linear
-from transposer_hf.workflows.models import load_model, load_tokenizer
-from transposer_hf.workflows.timing import ROWS, Batch, in_turns, median_ratio, passes, sample_batches
+from transposer_hf.runtime.timing import ROWS, Batch, in_turns, median_ratio, passes, sample_batches
+from transposer_hf.storage.loading import load_model, load_tokenizer
 
 UNPADDED = {(1, 16): 200, (32, 32): 30, (16, 128): 15, (4, 512): 15, (1, 2048): 7, (1, 8192): 5}  # shape: rounds
 SHUFFLED = {"SST-2": ("sst2", "sentence"), "AG News": ("ag_news", "text")}

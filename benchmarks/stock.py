@@ -19,11 +19,11 @@ from transformers import AutoModel, PreTrainedTokenizerBase
 
 from training.jobs import start_worker
 from training.sources import load
+from transposer_hf.runtime.graphs import GRAPH, Exported, Served, write_graph
+from transposer_hf.runtime.int8 import quantise
+from transposer_hf.storage.loading import load_model, load_tokenizer, resolve_model
 from transposer_hf.tasks import Embedding
 from transposer_hf.workflows.export import example_batch
-from transposer_hf.workflows.models import load_model, load_tokenizer, resolve_model
-from transposer_hf.workflows.onnx.graphs import GRAPH, Exported, Served, write_graph
-from transposer_hf.workflows.onnx.int8 import quantise
 
 from .peers import FusedBert, teacher
 

@@ -12,11 +12,11 @@ from matplotlib.ticker import LogLocator
 from training.jobs import ROOT, fill
 from training.pages import records
 from training.pages.records import Results, origin
-from training.recipes import TOKENS
+from training.recipes.full_size import TOKENS
+from transposer_hf.pretraining.sizes import SIZES
 from transposer_hf.reports.figures import png
 from transposer_hf.reports.tables import markdown_table
-from transposer_hf.workflows.models import load_config
-from transposer_hf.workflows.pretraining.sizes import SIZES
+from transposer_hf.storage.loading import load_config
 
 from .interfaces import IN_TURNS, START_UP, WHOLE
 from .runners import CONTROL, RANDOM

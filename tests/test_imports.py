@@ -1,4 +1,4 @@
-"""Imports run one way: commands and scripts, then workflows, then tasks, reports and data, then the model."""
+"""Imports run one way, from the commands down to the model."""
 
 import ast
 import subprocess
@@ -9,27 +9,51 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-MAY_IMPORT = {"model": set(), "data": set(), "tasks": {"model"}, "reports": {"tasks", "model"}}
+LEVELS = [
+    ["model", "terminal"],
+    ["storage", "data"],
+    ["tasks", "runtime"],
+    ["engine"],
+    ["distill", "pretraining", "reports"],
+    ["workflows"],
+]
+LEVEL = {part: level for level, parts in enumerate(LEVELS) for part in parts}
+FOLDERS = sorted(path.parent.name for path in (ROOT / "transposer_hf").glob("*/__init__.py"))
 
 
-def imports(path):
-    package = ".".join(path.relative_to(ROOT).parts[:-1])
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def imports(source, package):
+    """The full name of everything imported: `from .. import x` in transposer_hf.data gives transposer_hf.x."""
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.ImportFrom):
-            yield resolve_name("." * node.level + (node.module or ""), package)
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
 
 
-@pytest.mark.parametrize("part", [*MAY_IMPORT, "workflows"])
-def test_a_part_imports_only_those_below_it(part):
-    names = {name for path in (ROOT / "transposer_hf" / part).rglob("*.py") for name in imports(path)}
+def forbidden(names, part):
+    """Those of the package's own names that lie above the part. Its `__init__` lies above every part."""
+    ours = [name for name in names if name.partition(".")[0] == "transposer_hf"]
+    return {name for name in ours if LEVEL.get([*name.split("."), ""][1], len(LEVELS)) > LEVEL[part]}
+
+
+@pytest.mark.parametrize("part", FOLDERS)
+def test_a_part_imports_nothing_above_it(part):
+    names = {
+        name
+        for path in (ROOT / "transposer_hf" / part).rglob("*.py")
+        for name in imports(path.read_text(encoding="utf-8"), ".".join(path.relative_to(ROOT).parts[:-1]))
+    }
     libraries = {name.partition(".")[0] for name in names} - sys.stdlib_module_names
     assert libraries.isdisjoint({"training", "benchmarks", "transposer_cli"})
-    if part in MAY_IMPORT:
-        assert {name.split(".")[1] for name in names if name.startswith("transposer_hf.")} <= {part, *MAY_IMPORT[part]}
+    assert not forbidden(names, part)
     if part == "model":  # its files travel with each checkpoint
         assert libraries <= {"numpy", "torch", "transformers", "huggingface_hub", "transposer_hf"}
+
+
+@pytest.mark.parametrize("line", ["from .. import pretrained", "from .. import engine", "import transposer_hf"])
+def test_an_import_through_the_package_is_seen(line):
+    assert forbidden(imports(line, "transposer_hf.data"), "data")
 
 
 def test_help_needs_no_library():

@@ -17,8 +17,8 @@ import torch
 import transformers
 from accelerate import PartialState
 
-from transposer_hf.workflows.runs import write_json
-from transposer_hf.workflows.scope import quieten_libraries
+from transposer_hf.engine.scope import quieten_libraries
+from transposer_hf.storage.files import write_json
 
 ROOT = Path(__file__).parent.parent
 CARDS = ROOT / "model_cards"

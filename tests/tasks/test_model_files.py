@@ -5,8 +5,8 @@ import pytest
 from huggingface_hub import constants
 from huggingface_hub.errors import LocalEntryNotFoundError
 
-from transposer_hf.tasks import model_files
-from transposer_hf.tasks.model_files import read_json
+from transposer_hf.storage import files as model_files
+from transposer_hf.storage.files import read_json
 
 COMMIT = "0" * 40
 

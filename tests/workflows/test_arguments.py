@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModel, AutoModelForSequenceClassification, Trainer, TrainingArguments
 
 from transposer_hf import convert, finetune, pretrain
-from transposer_hf.workflows import arguments
+from transposer_hf.engine import arguments
 
 
 @pytest.fixture(params=["finetune", "convert", "pretrain"])

@@ -52,8 +52,8 @@ def test_an_error_is_one_line_and_leaves_nothing(tmp_path, monkeypatch, capsys, 
 
 
 def test_a_missing_extra_gets_an_install_hint(monkeypatch, capsys):
-    for name in ("predict", "export", "scope"):
-        monkeypatch.delitem(sys.modules, f"transposer_hf.workflows.{name}", raising=False)
+    for name in ("workflows.predict", "workflows.export", "engine.scope"):
+        monkeypatch.delitem(sys.modules, f"transposer_hf.{name}", raising=False)
     monkeypatch.setitem(sys.modules, "datasets", None)
     assert cli.main(["predict", "model", "rows.csv", "--out", "out.csv"]) == 1
     assert 'pip install ".[train]"' in capsys.readouterr().err

@@ -18,13 +18,13 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer, BertTokenizer
 from transposer_cli import main
 from transposer_hf import convert, predict
 from transposer_hf.data.corpus import Corpus
+from transposer_hf.distill.batches import Lessons
+from transposer_hf.distill.losses import Distiller, Recipe, error
+from transposer_hf.distill.student import FAMILIES, first_student
+from transposer_hf.distill.teacher import Teacher
+from transposer_hf.engine import budget, trainer
+from transposer_hf.engine.arguments import training_arguments
 from transposer_hf.model.configuration_transposer import HEADS
-from transposer_hf.workflows import budget, runs
-from transposer_hf.workflows.arguments import training_arguments
-from transposer_hf.workflows.conversion.distil import Distiller, Recipe, error
-from transposer_hf.workflows.conversion.lessons import Lessons
-from transposer_hf.workflows.conversion.teacher import Teacher
-from transposer_hf.workflows.conversion.weights import FAMILIES, first_student
 from transposer_hf.workflows.convert import read_source
 
 WORDS = [f"w{number}" for number in range(50)]
@@ -252,8 +252,8 @@ def test_a_resumed_run_spends_only_the_minutes_that_are_left(tmp_path, text, mon
             raise KeyboardInterrupt
         step(*args, **kwargs)
 
-    monkeypatch.setattr(runs, "time", SimpleNamespace(monotonic=lambda: clock[0]))
-    monkeypatch.setattr(runs, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(trainer, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(trainer, "SAVE_SECONDS", 0)
     monkeypatch.setattr(budget.Budget, "on_step_end", take_a_second)
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path, text, -1, minutes=1 / 3)
@@ -272,7 +272,7 @@ def test_an_interrupted_run_ends_with_the_same_weights(tmp_path, text, monkeypat
             raise KeyboardInterrupt
         step(*args, **kwargs)
 
-    monkeypatch.setattr(runs, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(trainer, "SAVE_SECONDS", 0)
     monkeypatch.setattr(budget.Budget, "on_step_end", interrupt)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):

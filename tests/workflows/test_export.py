@@ -12,8 +12,8 @@ from transformers import AutoModelForSequenceClassification
 
 from transposer_hf import export, finetune, predict
 from transposer_hf.reports.exporting import add_to_card
+from transposer_hf.runtime.graphs import Exported
 from transposer_hf.workflows import export as workflow
-from transposer_hf.workflows.onnx.graphs import Exported
 
 
 @pytest.fixture(scope="module")

@@ -12,10 +12,11 @@ from datasets import Dataset
 from safetensors.torch import load_file
 
 import transposer_cli as cli
+from transposer_hf.engine.runs import COMPLETE
+from transposer_hf.runtime import limits
+from transposer_hf.storage.loading import load_tokenizer
 from transposer_hf.workflows import finetune as workflow
-from transposer_hf.workflows import limits, runs
 from transposer_hf.workflows.finetune import finetune
-from transposer_hf.workflows.models import load_tokenizer
 from transposer_hf.workflows.predict import predict
 
 
@@ -52,7 +53,7 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, make_table, transpos
     make_table().to_csv(tmp_path / "moods.csv")
     options = {"model": str(transposer_folder), "epochs": 6}
     script = (
-        "import transposer_hf; from transposer_hf.workflows import runs; runs.SAVE_SECONDS = 0; "
+        "import transposer_hf; from transposer_hf.engine import trainer; trainer.SAVE_SECONDS = 0; "
         f"transposer_hf.finetune('moods.csv', 'killed', **{options!r})"
     )
     with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
@@ -60,7 +61,7 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, make_table, transpos
             time.sleep(0.002)
         process.kill()  # most likely while it saves
     assert not (tmp_path / "killed" / "config.json").exists()
-    assert list(tmp_path.glob(f"killed/.unfinished/*/model/checkpoint-*/{runs.COMPLETE}"))
+    assert list(tmp_path.glob(f"killed/.unfinished/*/model/checkpoint-*/{COMPLETE}"))
 
     for out in ("killed", "whole"):
         finetune(tmp_path / "moods.csv", tmp_path / out, **options)

@@ -14,10 +14,10 @@ from huggingface_hub import HfApi, ModelCard
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, TrainingArguments, pipeline
 
+from transposer_hf.runtime.batches import length_limit
+from transposer_hf.storage import hub
 from transposer_hf.tasks import TASKS, Classification, Regression
 from transposer_hf.workflows import finetune as workflow
-from transposer_hf.workflows import hub
-from transposer_hf.workflows.batches import length_limit
 from transposer_hf.workflows.finetune import finetune
 from transposer_hf.workflows.predict import predict
 from transposer_hf.workflows.tables import prepare

@@ -10,11 +10,13 @@ import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+from transposer_hf.engine import runs, trainer
+from transposer_hf.engine.arguments import training_arguments
+from transposer_hf.engine.task_trainer import LengthGroups, TaskTrainer
+from transposer_hf.runtime import batches
 from transposer_hf.tasks import TASKS, encode
-from transposer_hf.workflows import batches, runs
-from transposer_hf.workflows.arguments import training_arguments
 from transposer_hf.workflows.finetune import default_epochs, load_for_task, recipe
-from transposer_hf.workflows.fit import LengthGroups, TaskTrainer, fit
+from transposer_hf.workflows.fit import fit
 from transposer_hf.workflows.tables import prepare
 
 
@@ -91,8 +93,8 @@ def test_a_long_text_is_recomputed_and_gives_the_same_step(tmp_path, monkeypatch
 def test_checkpoints_come_every_tenth_of_the_run_or_every_minute(monkeypatch):
     def saves(seconds):
         now, control = [0], SimpleNamespace()
-        monkeypatch.setattr(runs.time, "monotonic", lambda: now[0])
-        clock, found = runs.Clock(lambda: now[0] / seconds), []
+        monkeypatch.setattr(trainer.time, "monotonic", lambda: now[0])
+        clock, found = trainer.Clock(lambda: now[0] / seconds), []
         for now[0] in range(1, seconds + 1):
             clock.on_step_end(None, None, control)
             if control.should_save:
@@ -105,7 +107,7 @@ def test_checkpoints_come_every_tenth_of_the_run_or_every_minute(monkeypatch):
 
 
 def test_a_damaged_checkpoint_is_named(tmp_path, monkeypatch, moods, word_tokenizer):
-    monkeypatch.setattr(runs, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(trainer, "SAVE_SECONDS", 0)
     fit(BagOfWords(), word_tokenizer, moods.task, moods.splits, recipe(tmp_path, 128, epochs=1))
     (tmp_path / "checkpoint-3" / "optimizer.pt").write_bytes(b"torn")
     with pytest.raises(OSError, match="checkpoint-3 cannot be read"):
@@ -149,7 +151,7 @@ def test_an_interrupted_run_ends_with_the_same_weights(tmp_path, monkeypatch, mo
         return model
 
     expected, folder = train(tmp_path / "whole"), tmp_path / "stopped"
-    monkeypatch.setattr(runs, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(trainer, "SAVE_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         train(folder, stop_at)
     (checkpoint,) = folder.glob("checkpoint-*")
@@ -166,7 +168,7 @@ def test_a_bert_with_old_names_for_its_norms_resumes_with_the_trained_ones(tmp_p
     old = shutil.copytree(bert_folder, tmp_path / "old") / "model.safetensors"
     weights = load_file(old).items()
     save_file({k.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): x for k, x in weights}, old)
-    monkeypatch.setattr(runs, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(trainer, "SAVE_SECONDS", 0)
 
     def train(folder, stop_at=None):
         torch.manual_seed(0)

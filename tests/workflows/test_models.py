@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoModelForSequenceClassification
 
-from transposer_hf.workflows.models import load_model, load_tokenizer, public_name, resolve_model
+from transposer_hf.storage.loading import load_model, load_tokenizer, public_name, resolve_model
 
 
 def test_names_of_models(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from transformers import AutoModel, AutoModelForSequenceClassification
 
 import transposer_hf
+from transposer_hf.storage.packaged import CHECKPOINTS
 
 from ..test_docs import run
 
@@ -14,7 +15,7 @@ from ..test_docs import run
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch, make_table, transposer_folder):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(transposer_hf.CHECKPOINTS, "mini", transposer_folder)
+    monkeypatch.setitem(CHECKPOINTS, "mini", transposer_folder)
     for name in ("reviews.csv", "new-reviews.csv", "checked-reviews.csv", "notes/train.csv"):
         Path(name).parent.mkdir(exist_ok=True)
         make_table().to_csv(name)

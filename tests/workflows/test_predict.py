@@ -8,7 +8,7 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Dense, Normalize, Pooling, Transformer
 from transformers import pipeline
 
-from transposer_hf.workflows import batches, predictor
+from transposer_hf.runtime import batches, predictor
 from transposer_hf.workflows.finetune import finetune
 from transposer_hf.workflows.predict import predict
 

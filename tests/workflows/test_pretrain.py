@@ -11,11 +11,11 @@ from transformers import AutoTokenizer
 
 from transposer_hf import TransposerConfig, export, finetune, inspect, predict, pretrain
 from transposer_hf.data import sources
-from transposer_hf.workflows import runs
+from transposer_hf.engine import trainer
+from transposer_hf.pretraining.objectives import OBJECTIVES, Pupil
+from transposer_hf.pretraining.packing import CausalBatches, MaskedBatches, pack
+from transposer_hf.pretraining.sizes import SIZES, baseline_of, changed, count_parameters, for_tokenizer
 from transposer_hf.workflows.pretrain import texts_of
-from transposer_hf.workflows.pretraining.objectives import OBJECTIVES, Pupil
-from transposer_hf.workflows.pretraining.packing import CausalBatches, MaskedBatches, pack
-from transposer_hf.workflows.pretraining.sizes import SIZES, baseline_of, changed, count_parameters, for_tokenizer
 
 TINY = TransposerConfig(
     vocab_size=80, hidden_size=32, num_hidden_layers=1, intermediate_size=64, num_heads=2, num_slots=8
@@ -110,7 +110,7 @@ def test_an_interrupted_run_ends_with_the_same_weights_and_curve(tmp_path, monke
         return forward(self, input_ids, labels)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(runs, "SAVE_SECONDS", 0)
+        patch.setattr(trainer, "SAVE_SECONDS", 0)
         patch.setattr(Pupil, "forward", stopping)
         pretrain(data, tmp_path / "stopped", **options)
     resumed = pretrain(data, tmp_path / "stopped", **options)

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from transposer_hf.workflows.runs import COMPLETE, Run
+from transposer_hf.engine.runs import COMPLETE, Run
 
 
 def complete(out, files, **options):

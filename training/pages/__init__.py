@@ -1,1 +1,1 @@
-"""The tables, plots and cards that `training.cards` makes of the recorded results."""
+"""The tables, plots and cards that `training.pages` makes of the recorded results."""

@@ -2,7 +2,7 @@
 
 from transposer_hf.reports.tables import markdown_table
 
-from ..ablations import FIT_STEPS, GAPS, PAIRS, RECALL_STEPS, VALUES, VARIANTS
+from ..evaluation.ablations import FIT_STEPS, GAPS, PAIRS, RECALL_STEPS, VALUES, VARIANTS
 from .records import by_seed, origin, recorded
 
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from transposer_hf.reports.finetuning import TITLES
 from transposer_hf.reports.tables import markdown_table
 
-from ..downstream import BENCHMARKS, LONG, SHALLOW
+from ..evaluation.downstream import BENCHMARKS, LONG, SHALLOW
 from . import records
 from .records import Results, by_seed, origin, points
 

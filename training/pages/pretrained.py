@@ -12,11 +12,11 @@ from transposer_hf.reports.figures import png
 from transposer_hf.reports.pretraining import EARLY_LEARNING, WORDINGS, usage
 from transposer_hf.reports.tables import markdown_table, parameters
 
-from .. import scratch, translation
-from ..downstream import BENCHMARKS
+from ..evaluation.downstream import BENCHMARKS
 from ..jobs import CARDS
-from ..language import LANGUAGE
-from ..studies import RATES, SEARCH_SHARE, SIZE, Study
+from ..recipes import scratch, translation
+from ..recipes.language import LANGUAGE
+from ..recipes.studies import RATES, SEARCH_SHARE, SIZE, Study
 from .mini import card_score, task_title
 from .records import Results, by_seed, credits, eval_result, origin, points, recorded
 

@@ -14,12 +14,6 @@ HEADS = ("SequenceClassification", "TokenClassification", "QuestionAnswering", "
 GENERATORS = {"CausalLM": "CausalLM", "Seq2SeqLM": "ConditionalGeneration"}  # the Auto class's ending, and the model's
 
 
-def head_of(config: PreTrainedConfig) -> str | None:
-    """Which of `HEADS` a saved model of any architecture has."""
-    name = "".join(config.architectures or []).replace("PreTraining", "MaskedLM")
-    return next((head for head in HEADS if name.endswith(head)), None)
-
-
 def code_files() -> list[Path]:
     """What a checkpoint needs beside it for `trust_remote_code=True`."""
     return list(Path(__file__).parent.glob("*_transposer.py"))

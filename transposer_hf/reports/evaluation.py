@@ -1,7 +1,8 @@
 """The results of `evaluate`, as printed lines."""
 
+from ..terminal import one_line
 from .finetuning import TITLES, Results, describe_columns, describe_skipped
-from .tables import one_line, text_table
+from .tables import text_table
 
 
 def summary(results: Results) -> str:

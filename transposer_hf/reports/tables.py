@@ -3,12 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from ..terminal import one_line
+
 Rows = Sequence[Sequence[str]]
-
-
-def one_line(text: str) -> str:
-    """Text without line breaks or a terminal's control characters."""
-    return " ".join("".join(character if character.isprintable() else " " for character in text).split())
 
 
 def escape(text: str) -> str:

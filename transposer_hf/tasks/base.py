@@ -35,12 +35,6 @@ def class_figures(found: set[Any], true: set[Any]) -> ClassFigures:
     }
 
 
-def last_linear(model: nn.Module) -> nn.Linear:
-    """The layer that gives the logits."""
-    *_, last = (module for module in model.modules() if isinstance(module, nn.Linear))
-    return last
-
-
 class Metric(evaluate.Metric):
     """A metric that needs no download. Its scores are fractions, not percentages."""
 

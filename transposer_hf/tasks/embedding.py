@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import PreTrainedConfig
 
+from ..storage.files import read_json
 from .examples import Example
-from .model_files import read_json
 
 POOLINGS = {
     "mean": "mean",

@@ -12,7 +12,8 @@ from sklearn.metrics import root_mean_squared_error
 from torch import nn
 from transformers import PreTrainedConfig
 
-from .base import Metric, Task, last_linear
+from ..storage.heads import last_linear
+from .base import Metric, Task
 from .cells import as_number
 from .examples import Example
 

@@ -13,18 +13,20 @@ from transformers import TrainingArguments, set_seed
 
 from ..data import find_columns
 from ..data.corpus import Corpus, Sample, Source
+from ..data.tables import Data, data_name, open_data, training_rows
+from ..distill.agreement import agreement, speed
+from ..distill.batches import Lessons
+from ..distill.losses import Distiller, Recipe
+from ..distill.student import first_student
+from ..distill.teacher import Teacher, check_family
+from ..engine.arguments import describe_device
+from ..engine.budget import batch_arguments, train_stage
+from ..engine.runs import Run, check_positive
+from ..engine.scope import announce, command_scope
 from ..reports.conversion import write_conversion_card
-from .arguments import describe_device
-from .budget import batch_arguments, train_stage
-from .conversion.distil import Distiller, Recipe
-from .conversion.lessons import Lessons
-from .conversion.measure import agreement, speed
-from .conversion.teacher import Teacher, check_family
-from .conversion.weights import first_student
-from .models import is_on_hub, public_name
-from .runs import Run, check_positive, write_json
-from .scope import announce, command_scope
-from .tables import Data, data_name, open_data, read_inputs, training_rows
+from ..storage.files import write_json
+from ..storage.loading import is_on_hub, public_name
+from ..tasks.rows import read_inputs
 
 MOST_CHARACTERS = 300_000_000  # taken from one source; a larger one is sampled
 

@@ -13,23 +13,14 @@ from datasets import Dataset
 from tqdm.auto import tqdm
 
 from ..data import Columns
+from ..data.tables import Data, data_name, open_data, rows_to_score, splits_to_score
+from ..engine.scope import command_scope
+from ..runtime.predictor import Predictor, blocks, columns_for
+from ..storage.loading import public_name
 from ..tasks import MultiLabel, Regression, Task
 from ..tasks.matching import match_labels
-from .models import public_name
-from .predictor import Predictor, blocks, columns_for
-from .scope import command_scope
-from .tables import (
-    Data,
-    check_pair,
-    class_names,
-    data_name,
-    labelled_columns,
-    labelled_rows,
-    open_data,
-    read_labels,
-    rows_to_score,
-    splits_to_score,
-)
+from ..tasks.rows import class_names, read_labels
+from .tables import check_pair, labelled_columns, labelled_rows
 
 
 def score(predictor: Predictor, task: Task, rows: Dataset, columns: Columns) -> tuple[dict[str, Any], list[Any]]:

@@ -9,20 +9,21 @@ import transformers
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
-from ..model.configuration_transposer import head_of
+from ..data.tables import Data, data_name, open_data, rows_to_score
+from ..distill.agreement import compare
+from ..engine.runs import Run
+from ..engine.scope import announce, command_scope
 from ..reports.exporting import add_to_card
+from ..runtime.batches import CPU_TOKENS, collate, length_limit, split_by_tokens
+from ..runtime.graphs import GRAPH, Exported, Served, write_graph
+from ..runtime.int8 import quantise
+from ..runtime.predictor import columns_for
+from ..storage.files import CARD, copy_files, module_files, write_json
+from ..storage.heads import head_of
+from ..storage.loading import EXPORTED, as_encoder, load_config, load_model, load_tokenizer, public_name, resolve_model
 from ..tasks import Embedding, encode
 from ..tasks.embedding import pooling_mode
-from ..tasks.model_files import CARD, copy_files, module_files
-from .batches import CPU_TOKENS, collate, length_limit, split_by_tokens
-from .conversion.measure import compare
-from .models import EXPORTED, as_encoder, load_config, load_model, load_tokenizer, public_name, resolve_model
-from .onnx.graphs import GRAPH, Exported, Served, write_graph
-from .onnx.int8 import quantise
-from .predictor import columns_for
-from .runs import Run, write_json
-from .scope import announce, command_scope
-from .tables import Data, data_name, open_data, read_inputs, rows_to_score
+from ..tasks.rows import read_inputs
 
 TOLERANCE = 1e-3  # of the largest difference in float32, as a share of the largest output
 LEAST_AGREEMENT = 0.8  # of int8 with float32; below it, the graph is another model

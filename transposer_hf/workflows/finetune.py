@@ -15,18 +15,21 @@ from datasets import DatasetDict
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments, set_seed
 from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
 
+from ..data.tables import Data, data_name
+from ..engine import tfidf
+from ..engine.arguments import SEED, adopt, describe_device, training_arguments
+from ..engine.runs import COMPLETE, Run, check_positive
+from ..engine.scope import announce, command_scope
 from ..reports.finetuning import describe_plan, write_finetuning_card
+from ..runtime.batches import length_limit
+from ..runtime.limits import check_lengths, vocabulary_advice
+from ..storage import hub
+from ..storage.files import write_json
+from ..storage.heads import last_linear
+from ..storage.loading import as_encoder, is_on_hub, load_config, load_model, load_tokenizer, public_name
 from ..tasks import Task
-from ..tasks.base import last_linear
-from . import hub, tfidf
-from .arguments import SEED, adopt, describe_device, training_arguments
-from .batches import length_limit
 from .fit import HEAD_BOOST, fit
-from .limits import check_lengths, vocabulary_advice
-from .models import as_encoder, is_on_hub, load_config, load_model, load_tokenizer, public_name
-from .runs import COMPLETE, Run, check_positive, write_json
-from .scope import announce, command_scope
-from .tables import Data, data_name, prepare
+from .tables import prepare
 
 logger = logging.getLogger(__name__)
 

@@ -1,147 +1,21 @@
 """Training and scoring one loaded model on prepared splits."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from datasets import Dataset, DatasetDict
-from torch import Tensor, nn
-from torch.utils.data import Sampler
-from transformers import PreTrainedTokenizerBase, TrainerCallback, TrainerState, TrainingArguments
+from torch import nn
+from transformers import PreTrainedTokenizerBase, TrainingArguments
 
+from ..engine.task_trainer import BestEpoch, TaskTrainer
+from ..runtime.batches import infer, outputs_of
+from ..storage.heads import last_linear
 from ..tasks import Example, Task, encode
-from ..tasks.base import last_linear
 from ..tasks.calibration import temperature
 from ..tasks.token_classification import IGNORED
-from .batches import collate, infer, outputs_of, split_by_tokens, token_budget
-from .runs import ResumableTrainer
 
-HEAD_NAMES = ("classifier", "qa_outputs")
 HEAD_BOOST = 10.0  # a new head's learning rate over a pretrained encoder's
-RECOMPUTE_FROM = 2  # token budgets in one text; its layers are then computed again for the backward pass
-POOL_STEPS = 50  # the most steps whose rows are sorted by length together
-
-Batch = dict[str, Tensor]
-
-
-class LengthGroups(Sampler[int]):
-    """Steps of rows of similar length, ordered by the seed and the epoch alone, so that resuming is exact."""
-
-    def __init__(self, lengths: Sequence[int], rows: int, seed: int, epoch: Callable[[], int]) -> None:
-        self.lengths, self.rows, self.seed, self.epoch = np.array(lengths), rows, seed, epoch
-
-    def __len__(self) -> int:
-        return len(self.lengths)
-
-    def __iter__(self) -> Iterator[int]:
-        random = np.random.default_rng([self.seed, self.epoch()])
-        steps = len(self) // self.rows
-        order, rest = np.split(random.permutation(len(self)), [steps * self.rows])
-        pool = self.rows * min(max(steps // 4, 1), POOL_STEPS)  # several pools, or every epoch has the same steps
-        order = order[np.lexsort((self.lengths[order], np.arange(len(order)) // pool))]
-        yield from random.permutation(order.reshape(steps, self.rows)).ravel().tolist() + rest.tolist()
-
-
-def loss_terms(batch: Batch) -> Tensor:
-    """How many terms the model's loss is the mean of: labelled tokens, or else rows."""
-    labels = batch.get("labels", batch.get("start_positions"))
-    assert labels is not None
-    return labels.new_tensor(len(labels)).long() if labels.is_floating_point() else (labels != IGNORED).sum()
-
-
-@contextmanager
-def recomputing(model: Any, wanted: bool) -> Iterator[None]:
-    """Activation checkpointing for a while, if the model has it and the user has not turned it on."""
-    able = getattr(model, "supports_gradient_checkpointing", False)
-    wanted = wanted and able and not model.is_activation_checkpointing
-    if wanted:
-        model.activation_checkpointing_enable()
-    yield
-    if wanted:
-        model.activation_checkpointing_disable()
-        model.disable_input_require_grads()
-
-
-class TaskTrainer(ResumableTrainer):
-    """Runs each step in parts that fit the token budget, weighted to give the gradient of the whole step."""
-
-    loss_is_scaled_for_ga = True
-
-    def __init__(
-        self,
-        model: nn.Module,
-        args: TrainingArguments,
-        examples: list[Example],
-        pad_token_id: int | None,
-        head_boost: float,
-        title: str,
-    ) -> None:
-        budget = token_budget(args.device)
-
-        def parts(rows: list[Example]) -> dict[str, list[Batch]]:
-            groups = split_by_tokens(rows, budget)
-            return {"parts": [collate([rows[index] for index in group], pad_token_id) for group in groups]}
-
-        super().__init__(model, args, parts, examples, title=title)
-        self.examples, self.head_boost, self.long = examples, head_boost, RECOMPUTE_FROM * budget
-
-    def _get_train_sampler(self, train_dataset: Any = None) -> Sampler[int]:
-        rows = self.get_total_train_batch_size(self.args)
-        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
-        return LengthGroups(list(map(len, self.examples)), rows, seed, lambda: int(self.state.epoch or 0))
-
-    def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
-        """Split each of `Trainer`'s parameter groups into the encoder's part and the head's."""
-        optimizer = super().create_optimizer(model)
-        assert self.model is not None
-        head = {weight for name, weight in self.model.named_parameters() if any(part in name for part in HEAD_NAMES)}
-        for group in list(optimizer.param_groups):
-            boosted = [weight for weight in group["params"] if weight in head]
-            group["params"] = [weight for weight in group["params"] if weight not in head]
-            optimizer.add_param_group(group | {"params": boosted, "lr": group["lr"] * self.head_boost})
-        return optimizer
-
-    def _get_num_items_in_batch(self, batch_samples: list[Any], device: torch.device) -> Tensor:
-        terms = torch.stack([loss_terms(part) for sample in batch_samples for part in sample["parts"]]).sum()
-        return self.accelerator.reduce(terms.float().to(device), "mean")  # gradients are averaged over processes too
-
-    def compute_loss(
-        self, model: nn.Module, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> Tensor:
-        return model(**inputs)["loss"] * loss_terms(inputs) / num_items_in_batch
-
-    def training_step(self, model: nn.Module, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
-        losses = []
-        for part in inputs["parts"]:
-            syncing = nullcontext() if part is inputs["parts"][-1] else self.accelerator.no_sync(model)
-            with syncing, recomputing(self.model, part["input_ids"].numel() > self.long):
-                losses.append(super().training_step(model, part, num_items_in_batch))
-        return torch.stack(losses).sum()
-
-
-class BestEpoch(TrainerCallback):
-    """Validates after each epoch, and keeps the best weights in a file so that they outlive an interruption."""
-
-    def __init__(self, model: nn.Module, validate: Callable[[], dict[str, Any]], metric: str, path: Path) -> None:
-        self.model, self.validate, self.metric, self.path = model, validate, metric, path
-        self.best = self.load()["validation"][metric] if path.exists() else -np.inf
-
-    def load(self) -> dict[str, Any]:
-        return torch.load(self.path, map_location="cpu", weights_only=True)
-
-    def on_step_end(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
-        epoch = float(state.epoch or 0)
-        if args.should_save and (epoch.is_integer() or state.global_step >= state.max_steps):
-            found = self.validate()
-            if found["validation"][self.metric] >= self.best:  # on a tie, the weights that trained longer
-                self.best, partial = found["validation"][self.metric], self.path.with_suffix(".partial")
-                with partial.open("wb") as file:
-                    torch.save({"best_epoch": epoch, **found, "weights": self.model.state_dict()}, file)
-                partial.replace(self.path)
 
 
 def fit(

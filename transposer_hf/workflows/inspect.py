@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from transformers import AutoModel, BatchEncoding, PreTrainedModel
 
+from ..engine.scope import command_scope
 from ..model.layout_transposer import Layout
 from ..model.mixers_transposer import Transposition
 from ..reports.inspection import FORMATS, Decision, Inspection, Layer, Slot, Word
+from ..runtime.batches import CPU_TOKENS
+from ..storage.loading import as_encoder, load_config, load_model, load_tokenizer, public_name
 from ..tasks import Task, encode, task_of
-from .batches import CPU_TOKENS
-from .models import as_encoder, load_config, load_model, load_tokenizer, public_name
-from .scope import command_scope
 
 MOST_TOKENS = 16_384
 STEPS = 12  # of the integrated gradients

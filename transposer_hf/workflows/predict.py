@@ -7,11 +7,12 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from ..data import check_writable, write
+from ..data.tables import Data, data_name, open_data, rows_to_score
+from ..engine.scope import command_scope
+from ..runtime.predictor import ROWS, Predictor, blocks, columns_for
 from ..tasks import TokenClassification
 from ..tasks.cells import as_literal
-from .predictor import ROWS, Predictor, blocks, columns_for
-from .scope import command_scope
-from .tables import Data, check_pair, data_name, open_data, rows_to_score
+from .tables import check_pair
 
 
 def unused_name(name: str, taken: Sequence[str]) -> str:

@@ -13,16 +13,18 @@ from transformers import PreTrainedConfig, TrainingArguments, set_seed
 from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
 
 from ..data import find_columns, stream
+from ..data.tables import Data, data_name, open_data, training_rows
+from ..engine.arguments import describe_device
+from ..engine.budget import batch_arguments, train_stage
+from ..engine.runs import COMPLETE, Run, check_positive
+from ..engine.scope import announce, command_scope
+from ..pretraining.objectives import OBJECTIVES, Curve, Pupil
+from ..pretraining.packing import pack, train_tokenizer
+from ..pretraining.sizes import SIZES, baseline_of, for_tokenizer
 from ..reports.pretraining import write_pretraining_card
-from .arguments import describe_device
-from .budget import batch_arguments, train_stage
-from .models import load_config, load_tokenizer, public_name
-from .pretraining.objectives import OBJECTIVES, Curve, Pupil
-from .pretraining.packing import pack, train_tokenizer
-from .pretraining.sizes import SIZES, baseline_of, for_tokenizer
-from .runs import COMPLETE, Run, check_positive, write_json
-from .scope import announce, command_scope
-from .tables import Data, data_name, open_data, read_texts, training_rows
+from ..storage.files import write_json
+from ..storage.loading import load_config, load_tokenizer, public_name
+from ..tasks.rows import read_texts
 
 MINUTES = 10.0
 FASTEST = {"cpu": 50_000, "cuda": 1_000_000}  # tokens a second that a budget of minutes is supplied with, a process

@@ -1,22 +1,18 @@
 """A user's table as the rows that a task trains on."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-from datasets import ClassLabel, Dataset, DatasetDict
+from datasets import Dataset, DatasetDict
 
-from ..data import Columns, find_columns, hold_out, read, without_copies
+from ..data import Columns, find_columns, hold_out, without_copies
+from ..data.tables import Data, data_name, open_data, rows_to_score, training_rows
+from ..engine.arguments import SEED
 from ..tasks import TASKS, Classification, QuestionAnswering, Task, TokenClassification, guess_task
-from ..tasks.cells import as_number, check_numbers, is_blank
-from ..tasks.token_classification import as_words
-from .arguments import SEED
-from .models import public_name
-
-Data: TypeAlias = str | Path | DatasetDict | Dataset
-Inputs: TypeAlias = tuple[Any, str | None]  # a row's text, and its pair if there is such a column
+from ..tasks.cells import check_numbers, is_blank
+from ..tasks.rows import class_names, read_inputs, read_labels
 
 
 @dataclass
@@ -32,69 +28,6 @@ class Prepared:
             for batch in table.iter(1000):
                 digest.update(ascii(batch).encode())
         return digest.hexdigest()
-
-
-def data_name(data: Data) -> str:
-    return public_name(data) if isinstance(data, str | Path) else "dataset"
-
-
-def open_data(data: Data, encoding: str | None = None) -> DatasetDict:
-    if isinstance(data, str | Path):
-        return read(data, encoding=encoding)
-    tables = {"train": data} if isinstance(data, Dataset) else data
-    return DatasetDict({str(name): table.with_format(None) for name, table in tables.items()})
-
-
-def training_rows(tables: DatasetDict, source: str) -> Dataset:
-    if "train" not in tables:
-        raise ValueError(f"{source} has no train split. Its splits are: {', '.join(tables)}.")
-    return tables["train"]
-
-
-def splits_to_score(tables: DatasetDict) -> list[str]:
-    """The test split first, then the nearest things to it. A single file is read as `train`."""
-    usual = [name for name in ("test", "validation", "train") if name in tables]
-    return [*usual, *(name for name in tables if name not in usual)]
-
-
-def rows_to_score(tables: DatasetDict) -> Dataset:
-    return tables[splits_to_score(tables)[0]]
-
-
-def read_texts(batch: Mapping[str, list[Any]], names: Sequence[str], *, words: bool = False) -> list[Any]:
-    """Each row's filled cells of these columns, joined: a string, or with `words` a list. Empty if there are none."""
-    rows = [
-        [cell for cell in cells if not is_blank(cell)] for cells in zip(*map(batch.__getitem__, names), strict=True)
-    ]
-    if words:
-        return [[word for cell in cells for word in as_words(cell)] for cells in rows]
-    return ["\n".join(" ".join(as_words(c)) if isinstance(c, list) else str(c) for c in cells) for cells in rows]
-
-
-def read_inputs(table: Dataset | Mapping[str, list[Any]], columns: Columns, *, words: bool = False) -> list[Inputs]:
-    batch = {name: table[name][:] for name in columns.inputs}
-    texts = read_texts(batch, columns.text, words=words)
-    pairs = read_texts(batch, [columns.pair]) if columns.pair else [None] * len(texts)
-    return list(zip(texts, pairs, strict=True))
-
-
-def class_names(table: Dataset, column: str) -> list[str]:
-    feature = table.features[column]
-    feature = getattr(feature, "feature", feature)  # a list's items
-    return feature.names if isinstance(feature, ClassLabel) else []
-
-
-def read_labels(table: Dataset, column: str, split: str) -> list[Any]:
-    """The label cells with class numbers as names, and None for a row without a label."""
-    if column not in table.column_names:
-        return [None] * len(table)
-    cells = table[column][:]
-    if split != "train" and all(as_number(cell) == -1 for cell in cells):  # how the Hub hides a test split's labels
-        return [None] * len(table)
-    if names := class_names(table, column):
-        name = dict(enumerate(names)).get
-        cells = [list(map(name, cell)) if isinstance(cell, list) else name(cell) for cell in cells]
-    return [None if is_blank(cell) else cell for cell in cells]
 
 
 def prepare(

@@ -1,0 +1,1 @@
+"""Training: the run folder, the budget, and the Trainer."""

@@ -1,0 +1,1 @@
+"""The parts of `pretrain`: objectives, packed batches and model sizes."""

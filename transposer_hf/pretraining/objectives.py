@@ -1,0 +1,102 @@
+"""The masked and the causal objective, for a Transposer and its baselines alike."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    BertTokenizer,
+    GPT2Tokenizer,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+    TrainerCallback,
+    TrainerState,
+    TrainingArguments,
+)
+
+from ..engine.budget import BudgetTrainer
+from ..tasks.token_classification import IGNORED
+from .packing import Batches, CausalBatches, MaskedBatches
+
+POINTS = 10  # of the validation curve
+
+
+@dataclass(frozen=True)
+class Objective:
+    auto_class: Any
+    heads: dict[str, tuple[str, ...]]  # by architecture, the modules that turn states into logits
+    batches: type[Batches]
+    blank_tokenizer: Callable[[], PreTrainedTokenizerBase]
+    special_tokens: tuple[str, ...]  # that a tokenizer must have; the first ends each text
+
+    @property
+    def baselines(self) -> list[str]:
+        return [name for name in self.heads if name != "transposer"]
+
+    def model(self, config: PreTrainedConfig) -> PreTrainedModel:
+        return self.auto_class.from_config(config, dtype=torch.float32, trust_remote_code=False)
+
+
+OBJECTIVES = {
+    "masked": Objective(
+        AutoModelForMaskedLM,
+        {"transposer": ("transform", "decoder"), "bert": ("cls",), "modernbert": ("head", "decoder"), "fnet": ("cls",)},
+        MaskedBatches,
+        BertTokenizer,
+        ("sep", "cls", "mask", "pad"),
+    ),
+    "causal": Objective(
+        AutoModelForCausalLM,
+        {"transposer": ("lm_head",), "gpt2": ("lm_head",)},
+        CausalBatches,
+        lambda: GPT2Tokenizer(pad_token="<|padding|>"),
+        ("eos",),
+    ),
+}
+
+
+class Pupil(nn.Module):
+    """A model with its loss. Only labelled tokens get logits, since in a small model they cost more than the layers."""
+
+    tokens: Tensor  # seen so far
+
+    def __init__(self, model: PreTrainedModel, objective: Objective) -> None:
+        super().__init__()
+        self.model, self.head = model, objective.heads[model.config.model_type]
+        self.register_buffer("tokens", torch.tensor(0))
+
+    def train(self, mode: bool = True) -> Self:
+        """Dropout stays off, since it only slows learning while text does not repeat."""
+        return super().train(False)
+
+    def forward(self, input_ids: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        self.tokens += input_ids.numel() * torch.is_grad_enabled()
+        labelled = labels != IGNORED
+        x = self.model.base_model(input_ids=input_ids)[0][labelled]
+        for name in self.head:
+            x = getattr(self.model, name)(x)
+        return {"loss": F.cross_entropy(x.float(), labels[labelled], reduction="sum") / labelled.sum().clamp(min=1)}
+
+
+class Curve(TrainerCallback):
+    """Logs the loss on held-back batches after each tenth of the budget. The log is part of every checkpoint."""
+
+    def __init__(self, trainer: BudgetTrainer, batches: Sequence[dict[str, Tensor]]) -> None:
+        self.trainer, self.batches = trainer, batches
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
+        spent, model = self.trainer.spent(), self.trainer.model
+        logged = [entry["spent"] for entry in state.log_history if "spent" in entry]
+        if int(POINTS * spent) > int(POINTS * max(logged, default=0)):
+            assert isinstance(model, Pupil)
+            point = {"tokens": int(model.tokens) * args.world_size, "seconds": self.trainer.seconds, "spent": spent}
+            with torch.no_grad():
+                losses = [model(**{n: x.to(args.device) for n, x in batch.items()})["loss"] for batch in self.batches]
+            state.log_history.append(point | {"validation_loss": float(torch.stack(losses).mean())})
+            self.trainer.clock.started += self.trainer.seconds - point["seconds"]  # validating is not training time

@@ -1,0 +1,1 @@
+"""Running a finished model: batches, the predictor, ONNX graphs and timing."""

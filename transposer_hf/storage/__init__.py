@@ -1,0 +1,1 @@
+"""Opening, saving and publishing models."""

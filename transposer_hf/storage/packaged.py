@@ -1,0 +1,12 @@
+"""The checkpoints inside the package."""
+
+from pathlib import Path
+
+CHECKPOINTS = {"mini": Path(__file__).parents[1] / "checkpoints" / "mini"}
+
+
+def pretrained(name: str) -> str:
+    """The folder of a checkpoint inside the package, for `from_pretrained` or `SentenceTransformer`."""
+    if name not in CHECKPOINTS:
+        raise ValueError(f"The package has no checkpoint {name!r}. It has: {', '.join(CHECKPOINTS)}.")
+    return str(CHECKPOINTS[name])

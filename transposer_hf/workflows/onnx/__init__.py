@@ -1,1 +1,0 @@
-"""Writing and running ONNX graphs."""
