@@ -5,6 +5,7 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
+from ..storage.heads import head_of
 from .base import Decoder, Task
 from .cells import as_literal, as_number
 from .classification import Classification
@@ -57,13 +58,13 @@ def guess_task(texts: Sequence[Any], cells: Sequence[Any], names: Sequence[str] 
 
 def task_of(config: PreTrainedConfig) -> Task | None:
     """The task of a saved model, or None if it has no head for one."""
-    architecture = (config.architectures or [""])[0]
+    head = head_of(config)
     labels = [str(label) for _, label in sorted((config.id2label or {}).items())]
-    if architecture.endswith("ForQuestionAnswering"):
+    if head == "QuestionAnswering":
         return QuestionAnswering(labels)
-    if architecture.endswith("ForTokenClassification"):
+    if head == "TokenClassification":
         return TokenClassification(labels)
-    if not architecture.endswith("ForSequenceClassification"):
+    if head != "SequenceClassification":
         return None
     if config.problem_type == MultiLabel.problem_type:
         return MultiLabel(labels)
