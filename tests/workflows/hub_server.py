@@ -94,6 +94,8 @@ class Handler(BaseHTTPRequestHandler):
         for line in map(json.loads, self.body.splitlines()):
             if line["key"] == "file":
                 repository.files[line["value"]["path"]] = base64.b64decode(line["value"]["content"])
+            elif line["key"] == "deletedFile":
+                del repository.files[line["value"]["path"]]
         self.reply(
             {"commitUrl": f"{self.server.url}/{name}/commit/{repository.commit}", "commitOid": repository.commit}
         )

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,12 +8,15 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 from transformers import AutoModelForSequenceClassification
 
 from transposer_hf import export, finetune, predict
 from transposer_hf.reports.exporting import add_to_card
 from transposer_hf.runtime.graphs import Exported
+from transposer_hf.runtime.predictor import Predictor
+from transposer_hf.storage.packaged import pretrained
 from transposer_hf.workflows import export as workflow
 
 
@@ -20,18 +24,81 @@ from transposer_hf.workflows import export as workflow
 def moods(tmp_path_factory, make_table, transposer_folder, quick):
     folder = tmp_path_factory.mktemp("moods")
     finetune(make_table(), folder / "model", model=transposer_folder, layers=1, **quick)
+    # An earlier model's files, which must not make this classifier an embedding model.
+    shutil.copy(Path(pretrained("mini"), "modules.json"), folder / "model")
+    shutil.copytree(Path(pretrained("mini"), "1_Pooling"), folder / "model" / "1_Pooling")
     export(folder / "model", folder / "reviews-onnx")
     return folder
 
 
-def test_predict_runs_the_graph(moods, make_table):
-    (moods / "reviews-onnx" / "model.safetensors").unlink()
+@pytest.fixture(scope="module")
+def int8_results(moods, make_table):
+    return export(moods / "model", moods / "reviews-int8", int8=True, data=make_table())
+
+
+def edit_json(path, **changes):
+    """A change to None removes the field."""
+    content = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps({key: content[key] for key in content if changes.get(key, True) is not None}))
+
+
+def runs_graph(folder):
+    return isinstance(Predictor(folder).network, Exported)
+
+
+@pytest.mark.parametrize("name", ["reviews-onnx", "reviews-int8"])
+@pytest.mark.parametrize("has_checksums", [True, False])  # release 0.1.0 saved none
+def test_a_graph_runs_only_beside_its_own_weights(tmp_path, caplog, moods, int8_results, name, has_checksums):
+    folder = shutil.copytree(moods / name, tmp_path / "copy")
+    if not has_checksums:
+        edit_json(folder / "export.json", checksums=None)
+    edit_json(folder / "config.json", id2label={0: "no", 1: "yes"}, label2id={"no": 0, "yes": 1})
+    assert runs_graph(folder)
+    rows = [("good w1", None), ("bad w2", None)]
+    assert [label for label, _ in Predictor(folder)(rows)] == ["yes", "no"]
+
+    weights = load_file(folder / "model.safetensors")
+    swapped = {key: weights[key].flip(0) for key in ("classifier.weight", "classifier.bias")}
+    save_file(weights | swapped, folder / "model.safetensors", {"format": "pt"})
+    assert [label for label, _ in Predictor(folder)(rows)] == ["no", "yes"]
+    assert "Export it again" in caplog.text
+
+
+@pytest.mark.parametrize("has_checksums", [True, False])
+@pytest.mark.parametrize("change", ["pooling", "graph", "no graph", "shards", "head"])
+def test_any_change_to_the_result_retires_the_graph(tmp_path, moods, int8_results, change, has_checksums):
+    folder = shutil.copytree(moods / "reviews-onnx", tmp_path / "copy")
+    if not has_checksums:
+        edit_json(folder / "export.json", checksums=None)
+    if change == "pooling":
+        edit_json(folder / "config.json", pooling="first")
+    elif change == "graph":
+        shutil.copy(moods / "reviews-int8/model.onnx", folder)
+    elif change == "no graph":
+        (folder / "model.onnx").unlink()
+    elif change == "shards":
+        model = AutoModelForSequenceClassification.from_pretrained(moods / "model")
+        model.classifier.bias.data += 1
+        (folder / "model.safetensors").unlink()
+        model.save_pretrained(folder, max_shard_size=10_000)
+    else:
+        transformers.AutoModelForQuestionAnswering.from_pretrained(moods / "model").save_pretrained(folder)
+    assert not runs_graph(folder)
+
+
+def test_predict_runs_the_graph_without_the_weights(tmp_path, moods, make_table):
+    served = shutil.copytree(moods / "reviews-onnx", tmp_path / "copy", ignore=shutil.ignore_patterns("*.safetensors"))
     rows = []
-    for name in ("model", "reviews-onnx"):
-        predict(moods / name, make_table(), moods / f"{name}.json")
-        rows.append(json.loads((moods / f"{name}.json").read_text()))
+    for folder in (moods / "model", served):
+        predict(folder, make_table(), tmp_path / f"{folder.name}.json")
+        rows.append(json.loads((tmp_path / f"{folder.name}.json").read_text()))
     assert rows[1] == [pytest.approx(row, abs=1e-5) for row in rows[0]]
     assert str(Path(workflow.__file__).parent.parent).encode() not in (moods / "reviews-onnx/model.onnx").read_bytes()
+
+
+def test_a_stale_modules_json_leaves_a_classifier_its_head(moods):
+    assert json.loads((moods / "reviews-onnx/export.json").read_text())["outputs"] == ["logits"]
+    assert not (moods / "reviews-onnx/modules.json").exists()
 
 
 def test_the_documented_lines_serve_it_without_torch(moods, word_tokenizer):
@@ -39,15 +106,14 @@ def test_the_documented_lines_serve_it_without_torch(moods, word_tokenizer):
     printed = subprocess.check_output(
         [sys.executable, "-c", f"import sys; sys.modules['torch'] = None\n{code}"], cwd=moods
     )
-    batch = word_tokenizer(["A good film.", "Bad, and far too long."], padding=True, return_tensors="pt")
+    batch = word_tokenizer(["A good film.", "Bad, and far too long. " * 20, "Bad."], padding=True, return_tensors="pt")
     expected = AutoModelForSequenceClassification.from_pretrained(moods / "model")(**batch).logits
     assert_close(torch.tensor(json.loads(printed)), expected, atol=1e-4, rtol=0)
 
 
-def test_int8_agrees_and_a_text_does_not_depend_on_its_batch(tmp_path, moods, make_table, word_tokenizer):
-    results = export(moods / "model", tmp_path, int8=True, data=make_table())
-    assert (results["agreement"]["value"], results["texts"]) == (1, 160)
-    graph, texts = Exported(tmp_path), ["good w1", "bad " * 300, "w2 w3 ada"]
+def test_int8_agrees_and_a_text_does_not_depend_on_its_batch(moods, int8_results, word_tokenizer):
+    assert (int8_results["agreement"]["value"], int8_results["texts"]) == (1, 160)
+    graph, texts = Exported(moods / "reviews-int8"), ["good w1", "bad " * 300, "w2 w3 ada"]
     together = graph(**word_tokenizer(texts, padding=True, return_tensors="pt"))["logits"]
     assert_close(together[:1], graph(**word_tokenizer(texts[:1], return_tensors="pt"))["logits"], atol=1e-5, rtol=0)
     expected = Exported(moods / "reviews-onnx")(**word_tokenizer(texts, padding=True, return_tensors="pt"))["logits"]
@@ -71,6 +137,17 @@ def test_a_wrong_graph_is_not_written(tmp_path, monkeypatch, moods, make_table):
     with pytest.raises(ValueError, match="differ from PyTorch"):
         export(tmp_path / "other", tmp_path / "out")
     assert not (tmp_path / "out" / "model.onnx").exists()
+
+
+def test_int8_that_loses_the_neighbours_is_refused_however_high_its_cosine(tmp_path, monkeypatch, make_table, moods):
+    model = transformers.AutoModel.from_pretrained(moods / "model")
+    shift = [weight for name, weight in model.named_parameters() if name.endswith("norm.bias")][-1]
+    shift.data += 10  # every two texts now have a cosine above 0.98
+    model.save_pretrained(tmp_path / "model")
+    transformers.AutoTokenizer.from_pretrained(moods / "model").save_pretrained(tmp_path / "model")
+    monkeypatch.setattr(workflow, "quantise", lambda _, words: words.weight.data.zero_())
+    with pytest.raises(ValueError, match=r"nearest neighbours kept is only 0\.[0-4]"):
+        export(tmp_path / "model", tmp_path / "out", int8=True, data=make_table())
 
 
 def test_a_card_has_one_section_on_its_latest_export(tmp_path):

@@ -41,6 +41,27 @@ for name in ("me/command", "me/model", "me/trainer", "me/folder"):
     assert type(AutoModel.from_pretrained(name, trust_remote_code=True)).__module__.startswith("transformers_modules")
     print(json.dumps(pipeline("text-classification", name, trust_remote_code=True)("good w1 ada")))
 """
+REPLACE = """
+import os, sys
+import pytest
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transposer_hf import export, finetune, push
+from transposer_hf.runtime.predictor import Predictor
+
+for name in ("modles/reviews", "reviews-modle"):
+    with pytest.raises(FileNotFoundError, match=f"There is no folder {name}"):
+        Predictor(name)
+
+AutoModelForSequenceClassification.from_pretrained(sys.argv[1], num_hidden_layers=1).save_pretrained("model")
+AutoTokenizer.from_pretrained(sys.argv[1]).save_pretrained("model")
+export("model", "exported")
+os.remove("exported/.written.json")  # as in a copy without hidden files
+for repo in ("me/pushed", "me/tuned"):
+    push("exported", repo)
+    assert type(Predictor(repo).network).__name__ == "Exported"
+push("model", "me/pushed")
+finetune("me/moods", "tuned", model="model", epochs=1, push_to_hub="me/tuned")
+"""
 
 
 @pytest.fixture
@@ -51,9 +72,10 @@ def hub():
         server.shutdown()
 
 
-def test_a_hub_data_set_trains_a_model_that_is_pushed_four_ways_and_opens_without_the_package(
-    tmp_path, hub, make_table, transposer_folder
-):
+@pytest.fixture
+def run(tmp_path, hub, make_table):
+    """Runs a script against a Hub that has the data set me/moods."""
+
     def run(script, *arguments):
         kept = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
         own = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home"), "HF_TOKEN": TOKEN, "NO_PROXY": "127.0.0.1"}
@@ -68,9 +90,27 @@ def test_a_hub_data_set_trains_a_model_that_is_pushed_four_ways_and_opens_withou
     hub.repositories["me/moods"] = Repository(
         True, {"train.csv": make_table().to_pandas().to_csv(index=False).encode()}
     )
+    return run
+
+
+def test_a_hub_data_set_trains_a_model_that_is_pushed_four_ways_and_opens_without_the_package(
+    hub, run, transposer_folder
+):
     (expected,) = json.loads(run(PUSH, transposer_folder)[-1])
     assert [json.loads(line) for line in run(PULL)] == [[pytest.approx(expected)]] * 4
     pushed = hub.repositories["me/command"]
     assert pushed.private and not hub.repositories["me/folder"].private
     assert hub.repositories["me/folder"].files.keys() == pushed.files.keys() - {"results.json"}
     assert b"model='me/command'" in pushed.files["README.md"]
+
+
+def test_a_push_replaces_the_earlier_model_and_no_other_file(tmp_path, hub, run, transposer_folder):
+    modules = json.dumps([{"path": "1_Pooling", "type": "Pooling"}]).encode()
+    earlier = {"modules.json": modules, "1_Pooling/config.json": b"{}", "pytorch_model.bin": b"1", "vocab.txt": b"a"}
+    others = dict.fromkeys([".gitattributes", "LICENSE", "notes.txt", "demo/config.json", "1_Pooling/why.md"], b"mine")
+    for repo in ("me/pushed", "me/tuned"):
+        hub.repositories[repo] = Repository(True, earlier | others)
+    run(REPLACE, transposer_folder)
+    for repo, folder in (("me/pushed", "model"), ("me/tuned", "tuned")):
+        own = {path.name: path.read_bytes() for path in (tmp_path / folder).glob("[!.]*")}
+        assert hub.repositories[repo].files == own | others

@@ -2,17 +2,28 @@ import shutil
 
 import pytest
 import torch
+from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoModelForSequenceClassification
 
-from transposer_hf.storage.loading import load_model, load_tokenizer, public_name, resolve_model
+from transposer_hf.distill.teacher import check_family
+from transposer_hf.storage.loading import load_config, load_model, load_tokenizer, public_name, resolve_model
 
 
 def test_names_of_models(tmp_path):
     assert resolve_model("owner/name") == public_name("owner/name") == "owner/name"
     assert public_name(tmp_path) == tmp_path.name
-    with pytest.raises(FileNotFoundError, match="no folder"):
-        resolve_model(str(tmp_path / "missing"))
+    for missing in (str(tmp_path / "missing"), "./missing", "~/missing", "a/b/c", "my model", "models\\reviews"):
+        with pytest.raises(FileNotFoundError, match="no folder"):
+            resolve_model(missing)
+
+
+@pytest.mark.parametrize("name", ["modles/reviews", "reviews-modle"])
+@pytest.mark.parametrize("load", [load_config, load_tokenizer, check_family])
+def test_offline_a_mistyped_folder_is_named_as_missing(monkeypatch, name, load):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(FileNotFoundError, match=f"There is no folder {name}"):
+        load(name)
 
 
 def test_half_precision_weights_load_in_float32(tmp_path, bert_folder):

@@ -1,14 +1,14 @@
-"""A student beside the original teacher, on text that neither trained on here."""
+"""A student's agreement with its teacher and its speed beside it, on text that was held back from training."""
 
 from random import Random
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from ..data.corpus import Corpus
+from ..runtime.comparison import compare
 from ..runtime.timing import sample_batches, speedup
 from ..tasks import Embedding
 from .batches import Lessons
@@ -17,10 +17,11 @@ from .teacher import Teacher
 
 AGREEMENT_BATCHES = 16
 TIMED_BATCHES = 3
+ENOUGH_SENTENCES = 100  # from this many held-back passages, embeddings are compared on sentences alone
 
 
 def results_of(model: PreTrainedModel, batch: dict[str, Tensor], teacher: Teacher) -> Tensor:
-    """What users take from a batch, with a row for each text, real token or masked token."""
+    """The model's results as `compare` takes them, with a row for each text, real token or masked token."""
     mask = batch["attention_mask"]
     if teacher.head is None:
         return Embedding(teacher.twin.config.pooling).select(model(**batch), mask)
@@ -35,38 +36,26 @@ def results_of(model: PreTrainedModel, batch: dict[str, Tensor], teacher: Teache
     return output.logits if teacher.head in POOLED_HEADS else output.logits[mask.bool()]
 
 
-def compare(ours: Tensor, theirs: Tensor, head: str | None, problem: str | None) -> tuple[str, Tensor]:
-    """The name of the measure that suits the head, and the values whose mean it is."""
-    if head is None:
-        return "mean cosine of embeddings", F.cosine_similarity(ours, theirs)
-    if head == "MaskedLM":
-        return "share of masks filled alike", ours == theirs
-    if head == "QuestionAnswering":
-        return "share of answer starts and ends that agree", ours == theirs
-    if ours.shape[1] == 1 or problem == "regression":
-        return "correlation of scores", torch.stack([ours.flatten(), theirs.flatten()]).corrcoef()[0, 1].nan_to_num()
-    if problem == "multi_label_classification":
-        return "share of texts with the same labels", ((ours > 0) == (theirs > 0)).all(1)
-    unit = "texts" if head in POOLED_HEADS else "tokens"
-    return f"share of {unit} with the same label", ours.argmax(1) == theirs.argmax(1)
-
-
 @torch.no_grad()
 def agreement(student: PreTrainedModel, teacher: Teacher, held_back: Corpus, recipe: Recipe) -> dict[str, Any]:
-    lessons = Lessons(held_back, teacher, recipe.without_joins().mix, tokens=recipe.tokens)
+    passages = sum(len(source.passages) for source in held_back.sources)
+    # Documents and pairs repeat each other's sentences, which makes them easy neighbours for any model.
+    only_sentences = teacher.head is None and passages >= ENOUGH_SENTENCES
+    mix = {"sentence": 1.0} if only_sentences else recipe.without_joins().mix
+    lessons = Lessons(held_back, teacher, mix, tokens=recipe.tokens)
     batches = [{name: x.to(student.device) for name, x in lessons[i].items()} for i in range(AGREEMENT_BATCHES)]
     ours, theirs = (torch.cat([results_of(model, b, teacher) for b in batches]) for model in (student, teacher.model))
-    measure, values = compare(ours, theirs, teacher.head, teacher.twin.config.problem_type)
+    measure, value = compare(ours, theirs, teacher.head, teacher.twin.config.problem_type)
     drawn = sum(len(batch["input_ids"]) for batch in batches)
-    passages = sum(len(source.passages) for source in held_back.sources)  # drawing one again adds no evidence
-    return {"measure": measure, "value": values.float().mean().item(), "texts": min(drawn, passages)}
+    return {"measure": measure, "value": value, "texts": min(drawn, passages)}  # a passage drawn twice counts once
 
 
 def speed(student: PreTrainedModel, teacher: Teacher, held_back: Corpus) -> dict[str, float]:
-    """How many times as fast as the teacher's encoder the student's is."""
+    """The speed of the student's encoder as a multiple of the teacher's, on three kinds of text."""
     random = Random(0)
     sentences = [held_back.draw("sentence", random)[0] for _ in range(2048)]
-    documents = [" ".join(part[: teacher.limit]) for part in (sentences, sentences[::-1])]  # a token or more each
+    # A sentence has at least one token, so these documents reach the limit.
+    documents = [" ".join(part[: teacher.limit]) for part in (sentences, sentences[::-1])]
 
     def ratio(texts: list[str], sort: bool = False) -> float:
         batches = sample_batches(teacher.tokenizer, texts, TIMED_BATCHES, sort=sort, limit=teacher.limit)

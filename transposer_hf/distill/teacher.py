@@ -11,10 +11,11 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerB
 from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
 
 from ..model.configuration_transposer import HEADS
-from ..storage.files import copy_files, find_file, module_files, read_json, write_json
+from ..storage.files import LICENCES, copy_files, find_file, write_json
 from ..storage.heads import head_of
-from ..storage.loading import load_config, load_tokenizer, load_weights, resolve_model
-from ..tasks.embedding import POOLINGS, pooling_mode
+from ..storage.loading import load_config, load_tokenizer, load_weights, opening, resolve_model
+from ..storage.sentence_files import SentenceFiles
+from ..tasks.embedding import POOLINGS
 from .student import FAMILIES, as_transposer
 
 # Older tokenizers keep their last call's truncation and padding under these names.
@@ -23,7 +24,9 @@ UNUSED_WEIGHTS = r"cls\.|lm_head\.|vocab_|.*position_ids"  # left over from pret
 
 
 def check_family(model: str | Path) -> PreTrainedConfig:
-    fields, _ = PreTrainedConfig.get_config_dict(resolve_model(model))
+    """The model's config, or an error if its architecture cannot be converted."""
+    with opening(model, "config") as source:
+        fields, _ = PreTrainedConfig.get_config_dict(source)
     found = fields.get("model_type")
     if found in FAMILIES and (
         fields.get("is_decoder") or fields.get("position_embedding_type", "absolute") != "absolute"
@@ -39,18 +42,19 @@ def check_family(model: str | Path) -> PreTrainedConfig:
 class Teacher:
     source: str  # a folder or a Hub id
     model: PreTrainedModel
-    twin: Any  # the same function as a Transposer, which shares a student's layout and skips padding
+    twin: Any  # `model` rebuilt as a Transposer with attention: equal outputs, but a student's layout and no padding
     tokenizer: PreTrainedTokenizerBase
     head: str | None  # one of `HEADS`
-    modules: list[dict[str, Any]]  # of sentence-transformers
+    sentence_files: SentenceFiles
 
     @classmethod
     def open(cls, model: str | Path) -> Self:
-        head, source = head_of(check_family(model)), resolve_model(model)
-        modules = read_json(source, "modules.json") or []
-        pooling, mode = None, pooling_mode(source)
-        if mode is not None:  # the student keeps the module itself; this pooling only steers its training
-            head, pooling = None, POOLINGS.get(mode, "mean")
+        config, source = check_family(model), resolve_model(model)
+        files = SentenceFiles.read(source, config)
+        mode = files.pooling
+        head = head_of(config, has_pooling=mode is not None)
+        # The student keeps the pooling module itself. This pooling only steers its training.
+        pooling = None if mode is None else POOLINGS.get(mode, "mean")
 
         auto_class = getattr(transformers, f"AutoModelFor{head}" if head else "AutoModel")
         bert, loading = load_weights(auto_class, model)
@@ -65,17 +69,17 @@ class Teacher:
                 f"{model} has weights of an unknown head, such as {min(lost)}, which would be lost. "
                 f'Set "architectures" in its config.json to a class that ends in one of: {", ".join(HEADS)}.'
             )
-        return cls(source, bert.eval(), as_transposer(bert, head, pooling), load_tokenizer(model), head, modules)
+        return cls(source, bert.eval(), as_transposer(bert, head, pooling), load_tokenizer(model), head, files)
 
     def companion(self, model: str) -> Any:
-        """Another model's twin, which can read the same batches and be matched layer by layer."""
+        """Load a second teacher, for pairs. It must read the same batches, and match this one layer by layer."""
         other = self.open(model)
         fields = ("num_hidden_layers", "hidden_size", "type_vocab_size")
         same = all(getattr(other.twin.config, name) == getattr(self.twin.config, name) for name in fields)
         if not same or other.tokenizer.get_vocab() != self.tokenizer.get_vocab() or other.limit < self.limit:
             raise ValueError(f"{model} must have the teacher's vocabulary, depth, width, token types and length.")
         if self.twin.config.type_vocab_size < 2:
-            raise ValueError("A `pair_teacher` needs models with two token types, which tell a batch of pairs.")
+            raise ValueError("A `pair_teacher` needs models with two token types, since the second type marks a pair.")
         return other.twin
 
     @property
@@ -84,8 +88,13 @@ class Teacher:
         return min(self.twin.config.num_positions, 512)
 
     @property
+    def modules(self) -> list[dict[str, Any]]:
+        """Its sentence-transformers modules, if it has any."""
+        return self.sentence_files.modules
+
+    @property
     def prompts(self) -> list[str]:
-        return list((read_json(self.source, "config_sentence_transformers.json") or {}).get("prompts", {}).values())
+        return list(self.sentence_files.prompts.values())
 
     @property
     def card(self) -> dict[str, Any]:
@@ -97,16 +106,12 @@ class Teacher:
         """Save the tokenizer and any sentence-transformers modules, with no length limit but the student's own."""
         limited = student.config.positions == "learned"
         self.tokenizer.model_max_length = student.config.num_positions if limited else VERY_LARGE_INTEGER
-        self.tokenizer.backend_tokenizer.no_truncation()  # the last call's would be saved
+        self.tokenizer.backend_tokenizer.no_truncation()  # or the last call's truncation would be saved
         self.tokenizer.backend_tokenizer.no_padding()
         for name in SAVED_CALL:
             self.tokenizer.init_kwargs.pop(name, None)
         self.tokenizer.save_pretrained(folder)
 
-        copy_files(self.source, module_files(self.source), folder)
-        if (settings := read_json(self.source, "sentence_bert_config.json")) is not None:
-            for name in ("max_seq_length", "query_length", "document_length"):
-                settings.pop(name, None)
-            for options in (settings.get("processing_kwargs") or {}).values():
-                options.pop("max_length", None)
-            write_json(folder / "sentence_bert_config.json", settings)
+        copy_files(self.source, [*self.sentence_files.names, *LICENCES], folder)
+        for name, settings in self.sentence_files.without_length_limits().items():
+            write_json(folder / name, settings)

@@ -22,6 +22,7 @@ PIPELINES = {
 
 
 def beside_teacher(results: Results) -> Rows:
+    """The table of agreement and speed. The results name their own measure of agreement."""
     agreement = results["agreement"]
     return [
         ["beside the teacher", ""],

@@ -20,7 +20,7 @@ def summary(results: Mapping[str, Any]) -> str:
 
 
 def add_to_card(folder: Path, results: Mapping[str, Any]) -> None:
-    """In place of an earlier export's section, if the model has a card."""
+    """If the model has a card, end it with a section on this export, which replaces that of an earlier one."""
     if (card := folder / "README.md").exists():
         text = card.read_text(encoding="utf-8")
         before, _, last = text.rpartition(HEADING)

@@ -10,11 +10,16 @@ from typing import Any
 from huggingface_hub import get_cached_repo_tree, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import CachedRepoTreeNotFoundError, EntryNotFoundError
 
-CARD = ("README.md", "shares.png")  # with the picture in mini's
+CARD = ("README.md", "shares.png")  # the model card, and the figure that a packaged checkpoint's card shows
+LICENCES = ("LICENSE", "NOTICE")
+WRITTEN = ".written.json"  # lists the files of the finished run, which are the only ones that `overwrite` may delete
 
 
 def find_file(model: str, name: str) -> str | None:
-    """The file, or None if the model has none. A Hub out of reach is an error: the file may change the result."""
+    """The local path of a file in a folder or a Hub repository, or None if there is no such file.
+
+    An unreachable Hub is an error unless the cache has the answer, because the file might change the result.
+    """
     if Path(model).is_dir():
         return str(Path(model, name)) if Path(model, name).is_file() else None
     try:
@@ -23,7 +28,7 @@ def find_file(model: str, name: str) -> str | None:
         response = getattr(error.__cause__, "response", None)
         if getattr(response, "status_code", None) == 404 or is_cached_as_absent(model, name):
             return None
-        raise OSError(
+        raise ConnectionError(
             f"The Hub cannot be reached to see whether {model} has {name}. Repeat the command with a connection, "
             "or name a folder that holds the whole model."
         ) from error
@@ -32,7 +37,8 @@ def find_file(model: str, name: str) -> str | None:
 def is_cached_as_absent(repo: str, name: str) -> bool:
     with suppress(CachedRepoTreeNotFoundError):
         return all(file.path != name for file in get_cached_repo_tree(repo))
-    return try_to_load_from_cache(repo, name) is not None  # it is no path, or the download would have given it
+    # The download has failed, so any answer from the cache is its marker for a missing file.
+    return try_to_load_from_cache(repo, name) is not None
 
 
 def read_json(model: str, name: str) -> Any:
@@ -40,25 +46,12 @@ def read_json(model: str, name: str) -> Any:
     return path and json.loads(Path(path).read_text(encoding="utf-8"))
 
 
-def module_files(model: str) -> list[str]:
-    """The names that sentence-transformers' files and the licence may have in this model."""
-    names = ["modules.json", "config_sentence_transformers.json", "sentence_bert_config.json", "LICENSE", "NOTICE"]
-    for path in filter(None, (module["path"] for module in read_json(model, "modules.json") or [])):
-        if Path(path).is_absolute() or ".." in Path(path).parts:
-            raise ValueError(f'modules.json of {model} names "{path}", which is outside the model.')
-        names += [f"{path}/{name}" for name in ("config.json", "model.safetensors", "pytorch_model.bin")]
-    return names
-
-
 def copy_files(model: str, names: Iterable[str], folder: Path) -> None:
-    """Those of them that the model has."""
+    """Copy those of the named files that the model has."""
     for name in names:
         if found := find_file(model, name):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(found, folder / name)
-
-
-WRITTEN = ".written.json"  # the files of the finished run, which are the only ones that `overwrite` may delete
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import PreTrainedConfig
 
-from ..storage.files import read_json
+from ..storage.sentence_files import SentenceFiles
 from .examples import Example
 
-POOLINGS = {
+POOLINGS = {  # from the names in sentence-transformers to ours
     "mean": "mean",
     "mean_tokens": "mean",
     "max": "max",
@@ -22,52 +22,28 @@ POOLINGS = {
 }
 
 
-def kind_of(module: dict[str, Any]) -> str:
-    return module["type"].rsplit(".", 1)[-1]
-
-
-def pooling_mode(model: str) -> str | None:
-    """How a sentence-transformers model pools, in that library's words, or None for any other model."""
-    for module in read_json(model, "modules.json") or []:
-        if kind_of(module) == "Pooling":
-            options = read_json(model, f"{module['path']}/config.json") or {}
-            flags = [key.removeprefix("pooling_mode_") for key in options if options[key] is True and "mode" in key]
-            return str(options.get("pooling_mode") or "+".join(flags))
-    return None
-
-
 @dataclass
 class Embedding:
     pooling: str = "mean"
     normalize: bool = False
-    limit: int | None = None  # sentence-transformers' `max_seq_length`
+    truncate_dim: int | None = None  # applied after normalising, as in sentence-transformers
 
     outputs = ("embedding",)
 
     @classmethod
-    def from_pretrained(cls, model: str, config: PreTrainedConfig) -> Self:
-        """Pool as sentence-transformers does if `model` is one of its folders, and else as the config says."""
-        settings = read_json(model, "sentence_bert_config.json") or {}
-        prompts = read_json(model, "config_sentence_transformers.json") or {}
-        if settings.get("do_lower_case") or prompts.get("prompts", {}).get(prompts.get("default_prompt_name")):
-            raise ValueError(f"{model} adds a prompt or lowers the case, which only sentence-transformers does.")
-        # A converted BERT pools its first token for the sake of BERT's pooler, but embeds as it did before.
+    def from_saved(cls, config: PreTrainedConfig, files: SentenceFiles) -> Self:
+        """Embed as sentence-transformers does if it saved the model, and otherwise as the config says."""
+        # A converted BERT's `pooling` is "first" for the sake of its pooler, but it embeds by the mean, as BERT does.
         pooling = "mean" if getattr(config, "pooler_activation", None) else getattr(config, "pooling", "mean")
-        embedding = cls(pooling, limit=settings.get("max_seq_length"))
-        for module in read_json(model, "modules.json") or []:
-            if kind_of(module) == "Normalize":
-                embedding.normalize = True
-            elif kind_of(module) not in ("Transformer", "Pooling"):
-                raise ValueError(f"{model} has a {kind_of(module)} module, which only sentence-transformers can run.")
-        if (mode := pooling_mode(model)) is not None:
-            if mode not in POOLINGS:
-                raise ValueError(f'{model} pools by "{mode}", which only sentence-transformers can run.')
-            embedding.pooling = POOLINGS[mode]
-        return embedding
+        if files.pooling is not None:
+            if files.pooling not in POOLINGS:
+                raise ValueError(f'The model pools by "{files.pooling}", which only sentence-transformers can run.')
+            pooling = POOLINGS[files.pooling]
+        return cls(pooling, "Normalize" in files.kinds, files.truncate_dim)
 
     def select(self, output: Any, mask: Tensor) -> Tensor:
-        if "sentence_embedding" in output:  # from an exported graph
-            return output["sentence_embedding"]
+        if "sentence_embedding" in output:  # an exported graph has pooled already
+            return output["sentence_embedding"][:, : self.truncate_dim]
         states, real = output["last_hidden_state"].float(), mask.bool()[..., None]  # [B, L, D], [B, L, 1]
         if self.pooling == "first":
             pooled = states[:, 0]
@@ -75,7 +51,7 @@ class Embedding:
             pooled = states.masked_fill(~real, -torch.inf).amax(1)
         else:
             pooled = (real.mT.float() @ states).squeeze(1) / real.sum(1).clamp(min=1)
-        return F.normalize(pooled, dim=-1) if self.normalize else pooled
+        return (F.normalize(pooled, dim=-1) if self.normalize else pooled)[:, : self.truncate_dim]
 
     def decode(self, example: Example, values: np.ndarray) -> tuple[Any, ...]:
         return (values.tolist(),)

@@ -10,38 +10,28 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from ..data.tables import Data, data_name, open_data, rows_to_score
-from ..distill.agreement import compare
 from ..engine.runs import Run
 from ..engine.scope import announce, command_scope
 from ..reports.exporting import add_to_card
-from ..runtime.batches import CPU_TOKENS, collate, length_limit, split_by_tokens
+from ..runtime.batches import CPU_TOKENS, collate, split_by_tokens
+from ..runtime.comparison import compare
 from ..runtime.graphs import GRAPH, Exported, Served, write_graph
 from ..runtime.int8 import quantise
+from ..runtime.limits import saved_length_limit, table_size
 from ..runtime.predictor import columns_for
-from ..storage.files import CARD, copy_files, module_files, write_json
+from ..runtime.samples import SAMPLE_ROWS, SENTENCES
+from ..storage.exports import EXPORT_RECORD, checksums
+from ..storage.files import CARD, LICENCES, copy_files, write_json
 from ..storage.heads import head_of
-from ..storage.loading import EXPORTED, as_encoder, load_config, load_model, load_tokenizer, public_name, resolve_model
+from ..storage.loading import as_encoder, load_config, load_model, load_tokenizer, public_name, resolve_model
+from ..storage.sentence_files import SentenceFiles
 from ..tasks import Embedding, encode
-from ..tasks.embedding import pooling_mode
 from ..tasks.rows import read_inputs
 
-TOLERANCE = 1e-3  # of the largest difference in float32, as a share of the largest output
-LEAST_AGREEMENT = 0.8  # of int8 with float32; below it, the graph is another model
-MOST_ROWS, MOST_TOKENS = 256, 4096  # of the texts to check on, and of each
-SENTENCES = (
-    "Thanks!",
-    "The parcel came two days late, and the box was wet.",
-    "How do I change the address on my account?",
-    "A warm, funny film that never outstays its welcome.",
-    "Shares in the bank fell 4% on Tuesday after it cut its forecast for the year.",
-    "Maria Lopez moved from Madrid to Toronto in 2019 to work for the United Nations.",
-    "Plants use light to turn water and carbon dioxide into sugar, and give off oxygen as they do so.",
-    "The home side scored twice in the last ten minutes, but the visitors held on to win the cup.",
-)
-BUILT_IN: Sequence[tuple[str, str | None]] = [
-    *((first, second) for first in SENTENCES for second in (None, *SENTENCES[1::3])),
-    *((" ".join(SENTENCES * times), None) for times in (1, 4, 20)),
-]
+TOLERANCE = 1e-3  # the largest difference allowed in float32, as a share of the largest output
+LEAST_AGREEMENT = 0.8  # between int8 and float32, by `compare`
+MOST_ROWS, MOST_TOKENS = 256, 4096  # how many of the user's texts the graph is checked on, and where they are cut
+FEWEST_EMBEDDINGS = 100  # with fewer different texts, nearest neighbours say little, so the built-in ones are added
 
 
 def example_batch(tokenizer: PreTrainedTokenizerBase, limit: int = MOST_TOKENS) -> dict[str, Tensor]:
@@ -53,7 +43,7 @@ def example_batch(tokenizer: PreTrainedTokenizerBase, limit: int = MOST_TOKENS) 
 def check_batches(
     tokenizer: PreTrainedTokenizerBase, limit: int, rows: Sequence[tuple[str, str | None]]
 ) -> list[dict[str, Tensor]]:
-    """Padded batches of the rows, after one with the first row alone."""
+    """The batches to check the graph on: the first row alone, and then all rows in padded batches."""
     examples = list(encode(tokenizer, [text for text, _ in rows], [pair or None for _, pair in rows], limit))
     groups = [[0], *split_by_tokens(examples, CPU_TOKENS // 4)]
     return [collate([examples[index] for index in group], tokenizer.pad_token_id) for group in groups]
@@ -66,6 +56,14 @@ def rows_of(outputs: dict[str, Tensor], mask: Tensor, head: str | None) -> Tenso
     first = next(iter(outputs.values()))
     first = first[mask.bool()] if first.ndim == 3 else first
     return first.argmax(1, True) if head == "MaskedLM" else first
+
+
+def save_tokenizer(tokenizer: PreTrainedTokenizerBase, max_length: int | None, folder: Path) -> None:
+    """Save it so that `tokenizer.json` alone cuts texts where `predict` does, and not where its last call did."""
+    tokenizer.backend_tokenizer.no_truncation()
+    if max_length is not None:
+        tokenizer.backend_tokenizer.enable_truncation(max_length, direction=tokenizer.truncation_side)
+    tokenizer.save_pretrained(folder)
 
 
 @command_scope()
@@ -85,31 +83,35 @@ def export(
 
     Args:
         int8: Multiply in 8 bits, which is faster and changes the results a little.
-        data: The texts to measure the agreement with PyTorch on, in place of a few English sentences.
+        data: The texts to measure the agreement with PyTorch on, in place of built-in English sentences.
     """
     config, tokenizer, source = as_encoder(load_config(model), "export"), load_tokenizer(model), resolve_model(model)
-    head = None if pooling_mode(source) else head_of(config)
+    files = SentenceFiles.read(source, config)
+    head = head_of(config, has_pooling=files.pooling is not None)
+    if head is None:
+        files.check_supported(model)
     network = load_model(getattr(transformers, f"AutoModelFor{head}" if head else "AutoModel"), model)
-    served = Served(network, None if head else Embedding.from_pretrained(source, config))
-    limit = config.num_positions if getattr(config, "positions", None) == "learned" else length_limit(config, tokenizer)
-    limit = min(limit or MOST_TOKENS, MOST_TOKENS)
+    served = Served(network, None if head else Embedding.from_saved(config, files))
+    max_length = saved_length_limit(config, tokenizer, files)
+    limit = min(max_length or table_size(config) or MOST_TOKENS, MOST_TOKENS)
     example = example_batch(tokenizer, limit)
-    rows = BUILT_IN
+    rows: Sequence[Any] = SAMPLE_ROWS
     if data is not None:
         table = rows_to_score(open_data(data, encoding)).shuffle(0, keep_in_memory=True)
         columns = columns_for(config, table, data_name(data), text, pair)
         rows = read_inputs(table.select(range(min(len(table), MOST_ROWS))), columns)
+        if head is None and len(set(rows)) < FEWEST_EMBEDDINGS:
+            rows = [*rows, *SAMPLE_ROWS]
     batches = check_batches(tokenizer, limit, rows)
-    if head == "MultipleChoice":  # each text competes with another
+    if head == "MultipleChoice":  # give each text another as its second choice
         example, *batches = [
             {name: torch.stack([x, x.flip(0)], 1) for name, x in b.items()} for b in (example, *batches)
         ]
 
     with Run(out, {"export": int8}, overwrite=overwrite).finish() as folder:
         network.save_pretrained(folder)
-        tokenizer.backend_tokenizer.no_truncation()  # the last call's would be saved
-        tokenizer.save_pretrained(folder)
-        copy_files(source, [*module_files(source), *CARD, "results.json"], folder)
+        save_tokenizer(tokenizer, max_length, folder)
+        copy_files(source, [*files.names, *LICENCES, *CARD, "results.json"], folder)
         outputs = list(served(**example))
 
         announce("Tracing the graph, which can take a minute, and checking it against PyTorch.")
@@ -130,19 +132,20 @@ def export(
             graph = Exported(folder)
 
         found = [rows_of(graph(**batch), batch["attention_mask"], head) for batch in batches]
-        measure, values = compare(torch.cat(found[1:]), torch.cat(expected[1:]), head, config.problem_type)
-        if int8 and values.float().mean().nan_to_num() < LEAST_AGREEMENT:
-            raise ValueError(f"In int8 the {measure} is only {values.float().mean():.2f}. Export without --int8.")
+        measure, value = compare(torch.cat(found[1:]), torch.cat(expected[1:]), head, config.problem_type)
+        if int8 and value < LEAST_AGREEMENT:
+            raise ValueError(f"In int8 the {measure} is only {value:.2f}. Export without --int8.")
         results = {
             "model": public_name(model),
             "int8": int8,
             "inputs": list(example),
             "outputs": outputs,
             "float32_difference": difference,
-            "agreement": {"measure": measure, "value": float(values.float().mean())},
+            "agreement": {"measure": measure, "value": value},
             "texts": sum(len(batch["input_ids"]) for batch in batches[1:]),
             "megabytes": sum(path.stat().st_size for path in folder.glob(f"{GRAPH}*")) / 1e6,
+            "checksums": checksums(str(folder), files),
         }
-        write_json(folder / EXPORTED, results)
+        write_json(folder / EXPORT_RECORD, results)
         add_to_card(folder, results)
     return results
