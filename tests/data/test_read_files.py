@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import os
+import zipfile
 
 import openpyxl
 import pyarrow as pa
@@ -13,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from transposer_hf.data import read
+from transposer_hf.data.formats import file as file_module
 
 HEADER = ["text", "label"]
 ROWS = [
@@ -30,6 +32,14 @@ def delimited(rows, **dialect):
     file = io.StringIO()
     csv.writer(file, **{"lineterminator": "\n", **dialect}).writerows(rows)
     return file.getvalue()
+
+
+def zipped(files):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return packed.getvalue()
 
 
 CLEAN = delimited([HEADER, *ROWS])
@@ -57,8 +67,12 @@ SAME_TABLE = {
     "quoted.csv": delimited([HEADER, *ROWS], quoting=csv.QUOTE_ALL),
     "backslashes.csv": delimited([HEADER, *ROWS], quoting=csv.QUOTE_ALL, doublequote=False, escapechar="\\"),
     "mark.csv": CLEAN.encode("utf-8-sig"),
-    "windows.csv": CLEAN.replace("\n", "\r\n").encode("cp1252"),
-    "mac.csv": CLEAN.replace("\n", "\r"),
+    "windows.csv": delimited([HEADER, *ROWS], lineterminator="\r\n"),
+    "doubled-returns.csv": delimited([HEADER, *ROWS], lineterminator="\r\r\n"),
+    "mac.csv": delimited([HEADER, *ROWS], lineterminator="\r"),
+    "one-table.zip": zipped({"data/a.csv": CLEAN, "__MACOSX/data/._a.csv": "x", "README.txt": "x", "notes.txt": "x"}),
+    "split.json": json.dumps({"columns": HEADER, "index": list(range(6)), "data": ROWS}),
+    "index.json": json.dumps(dict(enumerate(RECORDS))),
     "empty-rows.csv": delimited([[], HEADER, ["", ""], *ROWS, [], [" "]]),
     "empty-columns.csv": delimited([["", row[0], "", row[1], ""] for row in [HEADER, *ROWS]]),
     "title.csv": "Reviews, spring\nExported today\n\n" + CLEAN,
@@ -122,7 +136,7 @@ def test_long_cells_full_of_commas_and_line_breaks(load, delimiter):
     assert [list(row.values()) for row in load(delimited(rows, delimiter=delimiter))] == rows
 
 
-CELLS = st.text(st.sampled_from("ab é7,;|\t\n\"'\\"), max_size=12)
+CELLS = st.text(st.sampled_from("ab é7,;|\t\r\n\"'\\"), max_size=12)
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -130,11 +144,15 @@ CELLS = st.text(st.sampled_from("ab é7,;|\t\n\"'\\"), max_size=12)
     rows=st.lists(st.tuples(CELLS, CELLS.filter(str.strip)), min_size=1, max_size=6),
     delimiter=st.sampled_from(",;\t|"),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    block=st.integers(1, 40),
 )
-def test_cells_come_back_as_typed(tmp_path_factory, rows, delimiter, encoding):
+def test_cells_come_back_as_typed(tmp_path_factory, rows, delimiter, encoding, block):
     path = tmp_path_factory.getbasetemp() / "typed.csv"
-    path.write_bytes(delimited([HEADER, *rows], delimiter=delimiter).encode(encoding))
-    assert [tuple(row.values()) for row in read(path)["train"]] == rows
+    path.write_bytes(delimited([HEADER, *rows], delimiter=delimiter, lineterminator="\r\n").encode(encoding))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(file_module, "MIB", block)  # so that characters and line breaks straddle blocks
+        table = read(path, encoding="cp1252" if encoding == "cp1252" else None)["train"]
+    assert [tuple(row.values()) for row in table] == rows
 
 
 def test_plain_text_is_a_row_a_line(load):
@@ -143,9 +161,64 @@ def test_plain_text_is_a_row_a_line(load):
 
 def test_named_encoding(load):
     assert load("text\nŁódź\n".encode("cp1250"), encoding="cp1250") == [{"text": "Łódź"}]
-    for encoding in ("utf-8", "no-such"):
-        with pytest.raises(ValueError, match=f"as {encoding}.*--encoding"):
-            load("text\nŁódź\n".encode("cp1250"), encoding=encoding)
+    assert load("text\nŁódź\n".encode("utf-8-sig"), encoding="cp1250") == [{"text": "Łódź"}]
+    for encoding in ("hex", "no-such"):
+        with pytest.raises(ValueError, match=f'no encoding "{encoding}".*--encoding'):
+            load("text\na\n", encoding=encoding)
+
+
+@pytest.mark.parametrize("block", [7, 2**20])
+@pytest.mark.parametrize("name", ["a.csv", "a.txt", "a.jsonl"])
+@pytest.mark.parametrize("bad", [b"cut \xf0\x9f", "很好".encode("gbk"), "café".encode("cp1252")])
+def test_an_encoding_is_never_guessed(load, monkeypatch, name, bad, block):
+    monkeypatch.setattr(file_module, "MIB", block)
+    with pytest.raises(ValueError, match=f"Line 31 of .*{name} is not valid UTF-8.*--encoding cp1252"):
+        load('"Très bon"\n'.encode() * 30 + b'"' + bad + b'"\n', name)
+
+
+def unquoted(delimiter, texts):
+    rows = [[("good", "bad")[number % 2], texts.get(number, f"Lot {number} came late")] for number in range(12)]
+    return rows, "".join(delimiter.join(row) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize(
+    "texts", [{2: '"Open', 9: 'short by 2"'}, {2: '"Open', 3: 'shut"'}, {4: '"Fine" they said'}, {5: '"Open'}]
+)
+def test_stray_quotes_in_a_file_that_never_quotes_lose_no_row(load, delimiter, header, texts):
+    rows, content = unquoted(delimiter, texts)
+    assert [list(row.values()) for row in load(f"label{delimiter}text\n" * header + content)] == rows
+
+
+def test_two_stray_quotes_among_quoted_cells_stop_the_run(load):
+    _, content = unquoted(",", {0: '"Well, yes"', 2: '"Open', 9: 'short by 2"'})
+    with pytest.raises(ValueError, match=r"Line 4 .* quote"):
+        load("label,text\n" + content)
+
+
+def test_a_quoted_cell_whose_lines_have_commas_stays_one_cell(load):
+    rows = [["Dear Ada, hello\nYours, Bo\nbye", "good"], ["Fine", "good"], ["Poor", "bad"]]
+    assert [list(row.values()) for row in load(delimited([HEADER, *rows]))] == rows
+
+
+def test_annotated_text_reaches_its_reader(load):
+    assert load("Ada B-PER\nleft O\n\nOslo B-LOC\n", "a.conll")[0]["tokens"] == ["Ada", "left"]
+    assert load("__label__good Fine tea\n", "a.txt") == [{"text": "Fine tea", "label": "good"}]
+    question = {"id": "1", "question": "Who?", "answers": [{"text": "Ada", "answer_start": 0}]}
+    squad = {"data": [{"title": "A", "paragraphs": [{"context": "Ada left", "qas": [question]}]}]}
+    assert [row["question"] for row in load(json.dumps(squad), "a.json")] == ["Who?"]
+
+
+def test_json_objects_reach_the_table_whole(load):
+    spans = [{"start": 0, "end": 1}]
+    rows = [{"text": "a", "spans": spans, "odd": {"é": 1}, "none": {}}, {"text": "b", "odd": {"é": "x"}}]
+    assert load(json.dumps(rows), "a.json") == [
+        {"text": "a", "spans": spans, "odd": '{"é": 1}', "none": "{}"},
+        {"text": "b", "spans": None, "odd": '{"é": "x"}', "none": None},
+    ]
+    assert load(json.dumps({"text": "a", "spans": spans}), "a.json") == [{"text": "a", "spans": spans}]
+    assert load(json.dumps({"x7": {"text": "a"}}), "a.json") == [{"id": "x7", "text": "a"}]
 
 
 def test_json_keeps_types_unless_a_column_mixes_them(load):
@@ -172,6 +245,28 @@ def test_excel_reads_as_its_csv_export_would(tmp_path):
     assert read(tmp_path / "rows.xlsx")["train"].to_list() == RECORDS + numbers
 
 
+def test_a_damaged_workbook_gives_one_line_wherever_the_damage_is(load, tmp_path):
+    book = openpyxl.Workbook()
+    for row in [HEADER, *ROWS, [1, 2]]:
+        book.active.append(row)
+    book.save(tmp_path / "good.xlsx")
+    with zipfile.ZipFile(tmp_path / "good.xlsx") as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    sheet = "xl/worksheets/sheet1.xml"
+    whole = zipped(parts)
+    inside = whole.index(sheet.encode()) + 60
+    for content in [
+        whole[: len(whole) // 2],
+        whole[:inside] + bytes(20) + whole[inside + 20 :],
+        zipped(parts | {sheet: parts[sheet][:-200]}),
+        zipped(parts | {sheet: parts[sheet].replace(b"<v>1</v>", b"<v>one</v>")}),
+        zipped(parts | {sheet: parts[sheet].replace(b't="n"', b't="s"')}),
+        zipped(parts | {"xl/styles.xml": parts["xl/styles.xml"].replace(b'val="11"', b'val="big"')}),
+    ]:
+        with pytest.raises(ValueError, match=r"bad\.xlsx is damaged"):
+            load(content, "bad.xlsx")
+
+
 def test_an_edited_file_is_read_anew(tmp_path):
     for text in ("old", "new"):
         (tmp_path / "train.csv").write_text(f"text\n{text}\n")
@@ -195,8 +290,15 @@ def test_an_edited_file_is_read_anew(tmp_path):
         ("a.json", json.dumps({"train": RECORDS, "test": RECORDS}), "several tables: train, test"),
         ("a.parquet", CLEAN, "not a Parquet file"),
         ("a.xlsx", CLEAN, "not an Excel workbook"),
+        ("a.xlsx", zipped({"[Content_Types].xml": "<Types/>"}), "not an Excel workbook"),
+        ("a.json", "[" * 5000, "nested"),
+        ("a.csv", 'text,label\nfine,a\n"Cut short, in the', "Line 3 .* quote"),
+        ("a.zip", CLEAN, "not a zip file"),
+        ("a.zip", zipped({"train.csv": CLEAN, "test.csv": CLEAN}), r"2 files of data \(train.csv, test.csv\)"),
+        ("a.zip", zipped({"b.jsonl": "{"}), "Line 1 of b.jsonl in "),
         ("a.xls", CLEAN, "Save its table as CSV"),
     ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
 )
 def test_a_bad_file_gives_one_line_that_names_it(load, name, content, message):
     with pytest.raises((ValueError, OSError), match=message) as error:

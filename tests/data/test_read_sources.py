@@ -3,6 +3,7 @@ from datasets import Audio, ClassLabel, Dataset, DatasetDict, Features, Json, Va
 from datasets.exceptions import DatasetNotFoundError
 
 from transposer_hf.data import read, sources
+from transposer_hf.data.tables import open_data
 
 
 @pytest.fixture
@@ -29,6 +30,8 @@ def texts(splits):
         ),
         ({"data/train-0-of-2.csv": "text\na", "data/train-1-of-2.csv": "text\nb"}, {"train": ["a", "b"]}),
         ({"train/0.csv": "text\na", "test/0.csv": "text\nb"}, {"train": ["a"], "test": ["b"]}),
+        ({"train_r1.csv": "text\na", "train_r2.csv": "text\nb"}, {"train": ["a", "b"]}),
+        ({"train_r1/0.csv": "text\na", "train_r2/0.csv": "text\nb"}, {"train": ["a", "b"]}),
         ({"latest.csv": "text\na", "README.md": "Notes", ".hidden.csv": "text\nb"}, {"train": ["a"]}),
         ({"train.txt": "a\nb", "test.txt": "c"}, {"train": ["a", "b"], "test": ["c"]}),
         ({"one.txt": "a\nb\n", "two.txt": "c"}, {"train": ["a\nb", "c"]}),
@@ -70,7 +73,7 @@ def test_saved_data_sets_keep_their_class_names(tmp_path):
         assert read(tmp_path / name)["train"].features["label"].names == ["no", "yes"]
 
 
-def test_a_hub_id_names_its_config(monkeypatch):
+def test_a_hub_id_names_its_config(monkeypatch, caplog):
     def load_dataset(repo, config):
         assert (repo, config) == ("nyu-mll/glue", "mnli")
         names = ("unsupervised", "validation_matched", "validation_mismatched", "train")
@@ -78,6 +81,24 @@ def test_a_hub_id_names_its_config(monkeypatch):
 
     monkeypatch.setattr(sources, "load_dataset", load_dataset)
     assert texts(read("nyu-mll/glue:mnli")) == {"train": ["train"], "validation": ["validation_matched"]}
+    assert "without validation_mismatched" in caplog.text
+
+
+def test_the_parts_of_a_split_are_joined(tmp_path, monkeypatch):
+    rounds = {split: [f"{split}_r{number}" for number in (1, 2, 3)] for split in ("train", "dev", "test")}
+    parts = DatasetDict({name: Dataset.from_dict({"text": [name]}) for names in rounds.values() for name in names})
+    parts.save_to_disk(tmp_path)
+    monkeypatch.setattr(sources, "load_dataset", lambda *_: parts)
+    for source in ("me/set", tmp_path, parts):
+        assert texts(open_data(source)) == {
+            "train": rounds["train"],
+            "validation": rounds["dev"],
+            "test": rounds["test"],
+        }
+
+    streams = {name: part.to_iterable_dataset() for name, part in parts.items()}
+    monkeypatch.setattr(sources, "load_dataset", lambda *_, **__: streams)
+    assert sorted(next(sources.stream("me/set", 0))["text"]) == rounds["train"]
 
 
 @pytest.mark.parametrize(

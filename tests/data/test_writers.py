@@ -1,12 +1,23 @@
+import csv
 import errno
+import gc
 import json
+import os
+import sys
 
 import openpyxl
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from transposer_hf.data import check_writable, read, write
+from transposer_hf.data import check_writable, read, writers
+from transposer_hf.data.formats import Table
+
+
+def write(path, batches):
+    writers.write(path, (Table(pa.table(batch)) for batch in batches))
+
 
 FLAT = [".csv", ".tsv", ".xlsx"]
 TYPED = [".jsonl", ".json", ".parquet"]
@@ -28,8 +39,11 @@ def test_round_trip(tmp_path, suffix):
     assert list(path.parent.iterdir()) == [path]
 
 
-@settings(max_examples=30, derandomize=True, deadline=None, database=None)
-@given(texts=st.lists(st.text() | st.just("_x000D_\x07"), min_size=1), suffix=st.sampled_from([".xlsx", *TYPED]))
+TEXTS = st.text(st.characters(codec="utf-8", exclude_characters="\0")) | st.text("'=-1 a\r\n") | st.just("_x000D_\x07")
+
+
+@settings(max_examples=90, derandomize=True, deadline=None, database=None)
+@given(texts=st.lists(TEXTS, min_size=1), suffix=st.sampled_from(FLAT + TYPED))
 def test_any_text_survives(tmp_path_factory, texts, suffix):
     path = tmp_path_factory.getbasetemp() / f"any{suffix}"
     write(path, [{"id": list(range(len(texts))), "text": texts}])
@@ -48,9 +62,57 @@ def test_text_never_becomes_a_formula(tmp_path):
     assert [(cell.value, cell.data_type) for cell in cells] == [(text, "s") for text in ["=name", *batch["=name"]]]
 
 
+@pytest.mark.parametrize("text", ["@Ada left Oslo", "'- Ada", "-aaa Ada", "Ada\r\nin Oslo"])
+def test_spans_fit_their_text_for_any_reader(tmp_path, text):
+    spans = [{"text": text[start : start + 2], "start": start, "end": start + 2} for start in (1, len(text) - 2)]
+    path = tmp_path / "out.csv"
+    write(path, [{"note": ["=other"], "text": [text], "spans": [spans]}])
+    with path.open(newline="") as file:
+        (theirs,) = csv.DictReader(file)
+    for span in json.loads(theirs["spans"]):
+        assert theirs["text"][span["start"] : span["end"]] == span["text"]
+    assert read(path)["train"].to_list() == [{"note": "=other", "text": text, "spans": json.dumps(spans)}]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes and links")
+def test_replacing_keeps_the_mode_and_a_link(tmp_path):
+    target, link = tmp_path / "rows.csv", tmp_path / "link.csv"
+    target.write_text("old")
+    target.chmod(0o640)
+    link.symlink_to(target)
+    with writers.replacing(link) as draft:
+        draft.write_text("new")
+        assert draft.suffix == ".csv"
+        assert draft.stat().st_mode & 0o077 == 0
+        assert target.read_text() == "old"
+    assert link.is_symlink()
+    assert (target.read_text(), target.stat().st_mode & 0o777) == ("new", 0o640)
+
+
+@pytest.mark.parametrize("suffix", FLAT + TYPED)
+@pytest.mark.parametrize("rows", [20, 2000])
+def test_a_full_disk_gives_one_line(tmp_path, monkeypatch, suffix, rows):
+    resource = pytest.importorskip("resource")
+    ignored = []  # exceptions in destructors, each of which would print a traceback
+    monkeypatch.setattr(sys, "unraisablehook", ignored.append)
+    path = tmp_path / f"out{suffix}"
+    path.write_text("old")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, before[1]))  # a write past this size fails, as on a full disk
+    try:
+        with pytest.raises(OSError, match=f"^Could not write .*out{suffix}: File too large.*another.$"):
+            write(path, [{"text": [f"row number {number}" for number in range(rows)]}])
+        gc.collect()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert not [(error.exc_value, error.object) for error in ignored]
+    assert list(tmp_path.iterdir()) == [path]
+    assert path.read_text() == "old"
+
+
 def test_json_has_no_nan(tmp_path):
     write(tmp_path / "out.json", [{"score": [float("nan")], "vector": [[float("inf")]]}])
-    assert json.loads((tmp_path / "out.json").read_text()) == [{"score": None, "vector": [None]}]
+    assert json.loads((tmp_path / "out.json").read_text()) == [{"score": None, "vector": ["Infinity"]}]
 
 
 def test_excel_never_cuts_a_text(tmp_path):

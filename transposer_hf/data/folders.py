@@ -1,41 +1,43 @@
 """Read a folder: a saved data set, files named after their splits, or one text file a row."""
 
 from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 from datasets import Dataset, load_from_disk
 
-from .files import TABLES, format_of, read_file, read_text
-from .names import SPLITS, split_of
+from .formats import READERS, File, Table, format_of, read_file
+from .formats.file import is_data
+from .names import SPLITS, split_of, words
 
 DOCUMENTS = {".txt", ".md", ""}
-NOT_DATA = {"readme", "license", "dataset_info", "dataset_infos"}
 
 
-def read_folder(folder: Path, encoding: str | None) -> dict[str, Dataset]:
+def read_folder(source: File) -> Mapping[str, Dataset | Table]:
+    """The splits in the folder `source.path`. Its files are read with the options of `source`."""
+    folder = source.path
     if (folder / "dataset_dict.json").exists() or (folder / "state.json").exists():
         saved = load_from_disk(str(folder), keep_in_memory=True)  # or `map` would leave cache files in the folder
         return {"train": saved} if isinstance(saved, Dataset) else dict(saved)
 
-    files = sorted(
-        file
-        for file in (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-        if file.stem.lower() not in NOT_DATA and not any(part.startswith((".", "~$", "__")) for part in file.parts)
-    )
-    tables = [file for file in files if format_of(file) in TABLES]
+    files = sorted(filter(is_data, (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())))
+    tables = [file for file in files if format_of(file) in READERS]
     documents = [file for file in files if format_of(file) in DOCUMENTS]
+    if not tables and not documents:
+        tables = [file for file in files if format_of(file) == ".zip"]
     if any(split_of(str(file)) for file in tables) or len(tables) >= max(len(documents), 1):
-        return _read_tables(folder, tables, encoding)
+        return _read_tables(source, tables)
     split_files = [file for file in documents if str(file.with_suffix("")).lower() in SPLITS]
     if split_files and len(documents) <= 2 * len(split_files):
-        return _read_tables(folder, split_files, encoding)
+        return _read_tables(source, split_files)
     if not documents:
         raise FileNotFoundError(f"{folder} holds no data. Expected CSV, TSV, Excel, JSON, Parquet or .txt files in it.")
-    return _read_documents(folder, documents, encoding)
+    return _read_documents(source, documents)
 
 
-def _read_tables(folder: Path, files: list[Path], encoding: str | None) -> dict[str, Dataset]:
+def _read_tables(source: File, files: list[Path]) -> dict[str, Table]:
     shards = defaultdict(list)
     for file in files:
         shards[split_of(file.name) or split_of(str(file.parent))].append(file)
@@ -44,20 +46,21 @@ def _read_tables(folder: Path, files: list[Path], encoding: str | None) -> dict[
         if split is None and len(shards) > 1:
             continue
         listing = ", ".join(map(str, members[:5]))
-        unclear = ValueError(f"{folder} holds files that are not parts of one table ({listing}). Name one of them.")
-        if len({(file.parent, format_of(file)) for file in members}) > 1:
+        unclear = ValueError(f"{source} holds files that are not parts of one table ({listing}). Name one of them.")
+        # Shards may lie in numbered folders, such as train_r1 and train_r2.
+        if len({(*words(str(file.parent)), format_of(file)) for file in members}) > 1:
             raise unclear
-        parts = [read_file(folder / file, encoding) for file in members]
-        if len({frozenset(part.column_names) for part in parts}) > 1:
+        parts = [read_file(replace(source, path=source.path / file)) for file in members]
+        if len({frozenset(part.names) for part in parts}) > 1:
             raise unclear
         try:
-            splits[split or "train"] = Dataset(pa.concat_tables(parts, promote_options="permissive"))
+            splits[split or "train"] = parts[0] if len(parts) == 1 else Table.concatenate(parts)
         except pa.ArrowTypeError:
             raise unclear from None
     return splits
 
 
-def _read_documents(folder: Path, files: list[Path], encoding: str | None) -> dict[str, Dataset]:
+def _read_documents(source: File, files: list[Path]) -> dict[str, Dataset]:
     """`spam/1.txt` has the label `spam`, and `test/spam/1.txt` is in the test split too."""
     subfolders = {file.parts[0].lower() for file in files if len(file.parts) > 1}
     has_splits = bool(subfolders) and subfolders <= SPLITS.keys()
@@ -67,7 +70,7 @@ def _read_documents(folder: Path, files: list[Path], encoding: str | None) -> di
         if has_splits and not parents:
             continue
         split = SPLITS[parents.pop(0).lower()] if has_splits else "train"
-        text = read_text(folder / file, encoding).removesuffix("\n")
+        text = "".join(replace(source, path=source.path / file).lines()).removesuffix("\n").removesuffix("\r")
         rows[split].append({"file": file.as_posix(), "text": text, "label": parents[0] if parents else None})
     splits = {}
     for split, members in rows.items():

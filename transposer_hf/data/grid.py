@@ -9,30 +9,38 @@ from .names import USUAL, plain, words
 Row = list[str]
 
 TOP = 10  # a header is among this many filled rows
-SAMPLE_ROWS = 10_000  # enough for a class to come again
+SAMPLE_ROWS = 10_000  # enough rows for every class to occur twice
 NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
 
 
 def filled(row: Row) -> int:
+    """The number of cells that are not blank."""
     return sum(map(bool, map(str.strip, row)))
 
 
 def is_usual(cell: str) -> bool:
+    """Whether the cell is a usual name for a column, such as `text` or `label`."""
     return bool(re.fullmatch(r"[\w\s-]{2,40}", cell)) and plain(cell) in USUAL
 
 
-def to_columns(grid: Sequence[Row], source: str) -> dict[str, list[str]]:
-    """The cells under each name. Columns that have no name are `column_1`, `column_2` and so on."""
-    rows = [row for row in grid if filled(row)]
+def to_columns(grid: Sequence[Row], source: str, keep_blank_rows: bool = False) -> dict[str, list[str]]:
+    """The cells under each name. Columns that have no name are `column_1`, `column_2` and so on.
+
+    `keep_blank_rows` keeps those between the header and the last filled row.
+    """
+    numbers = [number for number, row in enumerate(grid) if filled(row)]
+    rows = [grid[number] for number in numbers]
     if not rows:
         return {}
     position = _find_header(rows[:SAMPLE_ROWS])
     if position is None:
         header: Row = [""] * max(Counter(map(len, rows)).most_common(1)[0][0], len(rows[0]))
+        rows = list(grid[: numbers[-1] + 1]) if keep_blank_rows else rows
     else:
         header = rows[position]
-        # Joined exports repeat their header, but in one column a text can equal the name.
-        rows = [row for row in rows[position + 1 :] if row != header or filled(row) == 1]
+        below = grid[numbers[position] + 1 : numbers[-1] + 1] if keep_blank_rows else rows[position + 1 :]
+        # Exports that were joined repeat their header. In a table of one column, such a row is a text like any other.
+        rows = [row for row in below if row != header or filled(row) == 1]
 
     for row in rows:
         if len(row) > len(header) and filled(row[len(header) :]):
@@ -54,13 +62,13 @@ def to_columns(grid: Sequence[Row], source: str) -> dict[str, list[str]]:
 
 
 def _find_header(rows: Sequence[Row]) -> int | None:
-    """The widest of the top rows that holds a usual name, or else the first row past any title if it reads as names."""
+    """The header's index: the widest top row with a usual name, or else the first row below any title, if it fits."""
     named = []
     for position, row in enumerate(rows[:TOP]):
         recurring = _recurring(row, rows[position + 1 :])
         if any(is_usual(cell) and cell not in recurring for cell in row):
             named.append(position)
-        if recurring:  # a class that comes again: the data has begun
+        if recurring:  # a value that recurs below is a class, so this row is data
             break
 
     first_wide = next((position for position, row in enumerate(rows[:TOP]) if filled(row) > 1), 0)
@@ -80,7 +88,7 @@ def _reads_as_names(row: Row, below: Sequence[Row]) -> bool:
         return True
     if _recurring(row, below) or any(NUMBER.fullmatch(cell) for cell in cells):
         return False
-    if any(cell.strip() and _is_closed(_column(below, index)) for index, cell in enumerate(row)):
+    if any(cell.strip() and _holds_numbers_or_classes(_column(below, index)) for index, cell in enumerate(row)):
         return True
     if any(len(cell.split()) > 3 or len(cell) > 40 or cell.endswith((".", "!", "?", "。")) for cell in cells):
         return False
@@ -88,7 +96,7 @@ def _reads_as_names(row: Row, below: Sequence[Row]) -> bool:
 
 
 def _recurring(row: Row, below: Sequence[Row]) -> set[str]:
-    """The cells of a row that come again in their column, as a class does and a name does not."""
+    """The cells of a row that recur lower in their column, as a class does and a column's name does not."""
     others = [other for other in below if other != row]
     return {
         cell
@@ -97,7 +105,7 @@ def _recurring(row: Row, below: Sequence[Row]) -> set[str]:
     }
 
 
-def _is_closed(cells: Row) -> bool:
+def _holds_numbers_or_classes(cells: Row) -> bool:
     """Whether a column holds only numbers or only repeated values, so that any other cell above it is its name."""
     counts = Counter(cell for cell in cells if cell.strip())
     return bool(counts) and (all(map(NUMBER.fullmatch, counts)) or (len(counts) <= 100 and min(counts.values()) > 1))

@@ -1,18 +1,21 @@
 """Tell a file, a folder and a Hub id apart, and give their splits the same names."""
 
 import difflib
+import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from datasets import Dataset, DatasetDict, Json, load_dataset
+from datasets import Dataset, DatasetDict, Json, concatenate_datasets, load_dataset
 from datasets.exceptions import DatasetsError
 
-from .files import TABLES, UNREAD, format_of, read_file
 from .folders import read_folder
-from .names import plain, split_of
+from .formats import KNOWN, File, Table, format_of, read_file
+from .names import plain, split_of, words
+
+logger = logging.getLogger(__name__)
 
 HUB_ID = re.compile(r"(?P<repo>(?P<owner>\w[\w.-]*)/[\w.-]+)(:(?P<config>.+))?")
 
@@ -21,42 +24,53 @@ def read(source: str | Path, *, encoding: str | None = None) -> DatasetDict:
     """Read a file, a folder or a Hub id (`owner/name` or `owner/name:config`).
 
     The result has those of `train`, `validation` and `test` that the source has, and a single file is `train`.
-    Local data is read anew on every call. `encoding` is for text that is not UTF-8, UTF-16 or Windows-1252.
+    Local data is read anew on every call. `encoding` is for text that is not UTF-8 and has no byte-order mark.
     """
+    splits = read_splits(source, encoding)
+    datasets = {
+        name: _undecoded(split.to_dataset()) if isinstance(split, Table) else split for name, split in splits.items()
+    }
+    return _align_columns(DatasetDict(datasets))
+
+
+def read_splits(source: str | Path, encoding: str | None, verbatim: bool = False) -> dict[str, Dataset | Table]:
+    """Each split in the form that its reader gives. With `verbatim`, tables keep blank rows and each cell's type."""
     if not str(source):
         raise FileNotFoundError("The name of the data is empty. Name a file, a folder or a Hub data set.")
     path = Path(source).expanduser()
+    splits: Mapping[str, Dataset | Table]
     if path.is_dir():
-        splits = read_folder(path, encoding)
+        splits = read_folder(File(path, encoding, verbatim))
     elif path.exists():
-        splits = {"train": Dataset(read_file(path, encoding))}
+        splits = {"train": read_file(File(path, encoding, verbatim))}
     elif hub_id := _hub_id(source):
         splits = _read_hub(hub_id["repo"], hub_id["config"])
     else:
         nearby = difflib.get_close_matches(path.name, [other.name for other in path.parent.glob("*")], n=1, cutoff=0.7)
         advice = f"Did you mean {path.with_name(nearby[0])}?" if nearby else "Name a file, a folder or a Hub data set."
         raise FileNotFoundError(f"{source} does not exist. {advice}")
-    return _align_columns(_name_splits({name: _undecoded(table) for name, table in splits.items()}, str(source)))
+    named = name_splits(splits, str(source))
+    return {name: split if isinstance(split, Table) else _undecoded(split) for name, split in named.items()}
 
 
 def stream(source: str | Path, seed: int) -> Iterator[Dataset] | None:
     """A Hub data set's train split, shuffled, in tables that are fetched as they are needed. None for local data."""
     if not (hub_id := _hub_id(source)):
         return None
-    splits = _name_splits(_read_hub(hub_id["repo"], hub_id["config"], streaming=True), str(source))
+    splits = name_splits(_read_hub(hub_id["repo"], hub_id["config"], streaming=True), str(source))
     if "train" not in splits:
         raise ValueError(f"{source} has no train split. Its splits are: {', '.join(splits)}.")
     return map(_text_columns, _undecoded(splits["train"]).shuffle(seed).iter(1000))
 
 
 def _text_columns(batch: dict[str, list[Any]]) -> Dataset:
-    """Without columns of objects, whose fields may have no common type."""
+    """The batch without its columns of objects, whose fields may have no common type."""
     return Dataset.from_dict({name: cells for name, cells in batch.items() if dict not in map(type, cells)})
 
 
 def _hub_id(source: str | Path) -> re.Match[str] | None:
     path, found = Path(source).expanduser(), HUB_ID.fullmatch(source if isinstance(source, str) else source.as_posix())
-    is_local = path.exists() or format_of(path) in {*TABLES, *UNREAD, ".txt"}
+    is_local = path.exists() or format_of(path) in KNOWN
     return found if found and not is_local and not Path(found["owner"]).is_dir() else None
 
 
@@ -76,18 +90,32 @@ def _read_hub(repo: str, config: str | None, **options: bool) -> dict[str, Datas
 
 
 def _undecoded(table: Any) -> Any:
-    """Sound, pictures and the like as they are stored, since decoding them is slow and needs other libraries."""
+    """Turn off the decoding of audio, images and the like, which is slow and needs other libraries."""
     for name, feature in (table.features or {}).items():
         if getattr(feature, "decode", False) and not isinstance(feature, Json):
             table = table.cast_column(name, replace(feature, decode=False))
     return table
 
 
-def _name_splits(splits: dict[str, Dataset], source: str) -> DatasetDict:
-    named = DatasetDict()
+def name_splits(splits: Mapping[str, Any], source: str) -> dict[str, Any]:
+    """The splits as `train`, `validation` and `test`. Parts of one, such as `train_r1` and `train_r2`, are joined."""
+    named = {}
     for split in ("train", "validation", "test"):
-        if matches := [name for name in splits if split_of(name) == split]:
-            named[split] = splits[split if split in matches else matches[0]]
+        matches = [name for name in splits if split_of(name) == split]
+        if not matches:
+            continue
+        # Held-out sets with different names, such as MNLI's matched and mismatched, are meant to be scored apart.
+        first = split if split in matches else matches[0]
+        parts = [name for name in matches if words(name) == words(first) or first != split == "train"]
+        if others := [name for name in matches if name not in parts]:
+            logger.warning("The %s split of %s is %s, without %s.", split, source, ", ".join(parts), ", ".join(others))
+        try:
+            named[split] = splits[first] if len(parts) == 1 else concatenate_datasets([splits[name] for name in parts])
+        except ValueError:
+            raise ValueError(
+                f"The splits {', '.join(parts)} of {source} have columns of different types, so they cannot be joined. "
+                "Save the one that you want as a file, and name that."
+            ) from None
     if named:
         return named
     if len(splits) != 1:
@@ -95,7 +123,7 @@ def _name_splits(splits: dict[str, Dataset], source: str) -> DatasetDict:
             f"{source} has the splits {', '.join(splits)}, and none is train, validation or test. "
             "Save the one that you want as a file, and name that."
         )
-    return DatasetDict(train=next(iter(splits.values())))
+    return {"train": next(iter(splits.values()))}
 
 
 def _align_columns(splits: DatasetDict) -> DatasetDict:

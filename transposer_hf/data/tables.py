@@ -1,12 +1,15 @@
 """The tables of a file, folder, Hub id or data set, and which of them a command uses."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from datasets import Dataset, DatasetDict
 
 from ..storage.loading import public_name
-from . import read
+from .formats import Table
+from .names import split_of
+from .sources import name_splits, read, read_splits
 
 Data: TypeAlias = str | Path | DatasetDict | Dataset
 
@@ -19,7 +22,15 @@ def open_data(data: Data, encoding: str | None = None) -> DatasetDict:
     if isinstance(data, str | Path):
         return read(data, encoding=encoding)
     tables = {"train": data} if isinstance(data, Dataset) else data
-    return DatasetDict({str(name): table.with_format(None) for name, table in tables.items()})
+    tables = {str(name): table.with_format(None) for name, table in tables.items()}
+    return DatasetDict(name_splits(tables, data_name(data)) if any(map(split_of, tables)) else tables)
+
+
+def open_verbatim(data: Data, encoding: str | None = None) -> Table:
+    """The split that `rows_to_score` chooses, with its blank rows and the types of its cells, to be written back."""
+    tables = read_splits(data, encoding, verbatim=True) if isinstance(data, str | Path) else open_data(data)
+    table = tables[splits_to_score(tables)[0]]
+    return table if isinstance(table, Table) else Table(table.with_format("arrow")[:])
 
 
 def training_rows(tables: DatasetDict, source: str) -> Dataset:
@@ -28,8 +39,8 @@ def training_rows(tables: DatasetDict, source: str) -> Dataset:
     return tables["train"]
 
 
-def splits_to_score(tables: DatasetDict) -> list[str]:
-    """The test split first, then the nearest things to it. A single file is read as `train`."""
+def splits_to_score(tables: Mapping[str, Any]) -> list[str]:
+    """The names of the splits, best to score first: test, validation, train (which a single file is), and others."""
     usual = [name for name in ("test", "validation", "train") if name in tables]
     return [*usual, *(name for name in tables if name not in usual)]
 

@@ -1,0 +1,33 @@
+"""Read one file into a table. Each container format has a module here, with its reader and its writer."""
+
+from dataclasses import replace
+
+from . import annotations as annotation_formats
+from . import archive, delimited, json, parquet, text, workbook
+from .file import File, format_of
+from .table import Table
+
+READERS = {
+    ".csv": delimited.read,
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), json.read),
+    **dict.fromkeys((".xlsx", ".xlsm"), workbook.read),
+    **dict.fromkeys((".tsv", *annotation_formats.SUFFIXES), text.read),
+    ".parquet": parquet.read,
+}
+UNSUPPORTED = {".xls", ".xlsb", ".ods", ".numbers", ".doc", ".docx", ".pdf", ".tar", ".tgz", ".xz", ".7z", ".rar"}
+KNOWN = {*READERS, *UNSUPPORTED, ".txt", ".zip"}
+
+
+def read_file(file: File) -> Table:
+    if file.suffix in UNSUPPORTED:
+        raise ValueError(f"{file} is a {file.suffix} file. Save its table as CSV, .xlsx, JSON Lines or Parquet.")
+    if file.suffix == ".zip":
+        with archive.only_table(file, READERS) as member:
+            return read_file(member)
+    table = READERS.get(file.suffix, text.read)(file)
+    if not len(table):
+        raise ValueError(f"{file} has no rows of data. It needs one row for each text.")
+    return table if file.verbatim else replace(table, records=None)
+
+
+__all__ = ["KNOWN", "READERS", "File", "Table", "format_of", "read_file"]

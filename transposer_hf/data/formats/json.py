@@ -1,0 +1,132 @@
+"""JSON and JSON Lines."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from . import annotations as annotation_formats
+from .file import File
+from .limits import MAX_JSON_KEYS, check_padding
+from .table import Record, Table
+from .values import as_json, typed
+
+DECODER = json.JSONDecoder(strict=False)  # allows a tab or a line break inside a string
+WHITESPACE = re.compile(r"\s*")
+
+
+def read(file: File) -> Table:
+    """One JSON document or one on each line, whatever the extension says."""
+    try:
+        records = list(_records(file))
+    except RecursionError:
+        raise ValueError(f"{file} has lists or objects nested about 1,000 deep. Flatten them.") from None
+    check_padding(file, len(records), len(set().union(*records)), sum(map(len, records)))
+    return Table.from_records(records)
+
+
+def _records(file: File) -> Iterator[Record]:
+    documents = _documents(file)
+    first = list(islice(documents, 2))
+    keys: set[str] = set()
+    for number, row in enumerate(_rows_of(first[0], file) if len(first) == 1 else chain(first, documents), 1):
+        record = {"text": row} if isinstance(row, str) else row
+        if not isinstance(record, dict):
+            raise ValueError(
+                f"Row {number} of {file} is {json.dumps(row)[:40]}. "
+                'Write each row as an object, such as {"text": "...", "label": "..."}.'
+            )
+        keys.update(record)
+        if len(keys) > MAX_JSON_KEYS:
+            raise ValueError(
+                f"{file} has more than {MAX_JSON_KEYS:,} different keys by row {number:,}, and each key is a column. "
+                'Give the rows the same keys, such as {"text": "...", "label": "..."}.'
+            )
+        yield record
+
+
+def _documents(file: File) -> Iterator[Any]:
+    """Parse line by line for as long as each line is a whole document, and then the rest of the file at once."""
+    lines = file.lines()
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            try:
+                document = DECODER.decode(line)
+            except json.JSONDecodeError:
+                yield from _concatenated("".join(chain([line], lines)), number, file)
+            else:
+                yield document
+
+
+def _concatenated(text: str, first_line: int, file: File) -> Iterator[Any]:
+    end = 0
+    while (gap := WHITESPACE.match(text, end)) and gap.end() < len(text):
+        try:
+            document, end = DECODER.raw_decode(text, gap.end())
+        except json.JSONDecodeError as error:
+            raise ValueError(
+                f"Line {first_line + error.lineno - 1} of {file} is not JSON "
+                f"({error.msg}, at character {error.colno}). Correct it."
+            ) from None
+        yield document
+
+
+def _rows_of(document: Any, file: File) -> Iterable[Any]:
+    """The rows of a file that is one document."""
+    try:
+        annotated = annotation_formats.from_json(document)
+    except ValueError as error:
+        raise ValueError(f"{file}: {error}") from None
+    if annotated is not None:
+        return annotated
+    if isinstance(document, list):
+        return document
+    return _unwrap(document, file) if isinstance(document, dict) and file.suffix == ".json" else [document]
+
+
+def _unwrap(document: dict[str, Any], file: File) -> Iterable[Any]:
+    """The rows of `{"data": [rows]}`, `{"column": [values]}`, `{"id": row}`, or any layout of pandas' `to_json`."""
+    lists = {name: value for name, value in document.items() if isinstance(value, list)}
+    tables = [name for name, value in lists.items() if value and isinstance(value[0], dict)]
+    if isinstance(document.get("text"), str):  # a single row, which may have a list of spans
+        return [document]
+    if lists.keys() - {"index"} == {"columns", "data"} and all(
+        isinstance(row, list) and len(row) == len(lists["columns"]) for row in lists["data"]
+    ):
+        return (dict(zip(map(str, lists["columns"]), row, strict=True)) for row in lists["data"])
+    if len(tables) > 1:
+        raise ValueError(f"{file} holds several tables: {', '.join(tables)}. Save each in a file of its own.")
+    if len(lists) == len(document) > 1 and len(set(map(len, lists.values()))) == 1:
+        return (dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True))
+    if tables or len(lists) == len(document) == 1:
+        return lists[(tables or list(lists))[0]]
+    if not all(isinstance(value, dict) for value in document.values()):
+        return [document]
+    keys = dict.fromkeys(key for part in document.values() for key in part)
+    if all(key.isdigit() for key in keys):  # {"column": {"0": value}}
+        check_padding(file, len(keys), len(document), sum(map(len, document.values())))
+        return ({name: column.get(key) for name, column in document.items()} for key in keys)
+    if "id" in keys or list(document) == list(map(str, range(len(document)))):
+        return document.values()
+    return ({"id": key} | row for key, row in document.items())
+
+
+def write_lines(path: Path, batches: Iterable[Table]) -> None:
+    _write_text(path, (f"{row}\n" for row in _json_rows(batches)))
+
+
+def write_array(path: Path, batches: Iterable[Table]) -> None:
+    rows = (f"{',' if index else ''}\n{row}" for index, row in enumerate(_json_rows(batches)))
+    _write_text(path, chain(["["], rows, ["\n]\n"]))
+
+
+def _json_rows(batches: Iterable[Table]) -> Iterator[str]:
+    return (as_json({name: typed(cell) for name, cell in row.items()}) for batch in batches for row in batch.rows())
+
+
+def _write_text(path: Path, parts: Iterable[str]) -> None:
+    # For half of an emoji, "backslashreplace" gives JSON's own escape.
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+        stream.writelines(parts)
