@@ -22,7 +22,7 @@ def test_a_file_that_unpacks_too_far_is_refused(tmp_path, name):
     else:
         with zipfile.ZipFile(tmp_path / name, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             archive.writestr("rows.csv", content)
-    with pytest.raises(ValueError, match=f"{name} unpacks to more than 32 MB"):
+    with pytest.raises(ValueError, match=f"{name} unpacks to more than 8 MB"):
         read(tmp_path / name)
 
 

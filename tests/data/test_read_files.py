@@ -66,6 +66,9 @@ SAME_TABLE = {
     "unicode-text.txt": delimited([HEADER, *ROWS], delimiter="\t").encode("utf-16"),
     "quoted.csv": delimited([HEADER, *ROWS], quoting=csv.QUOTE_ALL),
     "backslashes.csv": delimited([HEADER, *ROWS], quoting=csv.QUOTE_ALL, doublequote=False, escapechar="\\"),
+    "single-quotes.csv": delimited([HEADER, *ROWS], quotechar="'"),
+    "all-single-quotes.csv": delimited([HEADER, *ROWS], quotechar="'", quoting=csv.QUOTE_ALL),
+    "fenced.csv": f"```csv\n{CLEAN}```\n",
     "mark.csv": CLEAN.encode("utf-8-sig"),
     "windows.csv": delimited([HEADER, *ROWS], lineterminator="\r\n"),
     "doubled-returns.csv": delimited([HEADER, *ROWS], lineterminator="\r\r\n"),
@@ -189,6 +192,17 @@ def unquoted(delimiter, texts):
 def test_stray_quotes_in_a_file_that_never_quotes_lose_no_row(load, delimiter, header, texts):
     rows, content = unquoted(delimiter, texts)
     assert [list(row.values()) for row in load(f"label{delimiter}text\n" * header + content)] == rows
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_single_quotes_beside_a_literal_double_quote(load, delimiter):
+    rows, _ = unquoted(delimiter, {3: '"Fine" they said', 7: f"Rope came{delimiter} salt didn't"})
+    assert [list(row.values()) for row in load(delimited(rows, delimiter=delimiter, quotechar="'"))] == rows
+
+
+def test_apostrophes_in_an_ordinary_file_stay(load):
+    rows, content = unquoted(",", {0: "'Quoted'", 3: "'Tis late", 7: "Both lots'"})
+    assert [list(row.values()) for row in load(content)] == rows
 
 
 def test_two_stray_quotes_among_quoted_cells_stop_the_run(load):

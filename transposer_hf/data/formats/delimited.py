@@ -22,7 +22,10 @@ SAMPLE_ROWS = 200
 
 
 def read(file: File) -> Table:
-    rows = list(map(formulas.unescape, _split_cells(list(file.lines()), str(file))))
+    lines = list(file.lines())
+    if lines and lines[0].startswith("```") and lines[-1].strip() == "```":  # copied with its Markdown fence
+        lines[0] = lines[-1] = "\n"
+    rows = list(map(formulas.unescape, _split_cells(lines, str(file))))
     check_padding(file, len(rows), max(map(len, rows[:SAMPLE_ROWS]), default=0), sum(map(len, rows)))
     return Table(pa.table(to_columns(rows, str(file), keep_blank_rows=file.verbatim)))
 
@@ -44,9 +47,16 @@ def _split_cells(lines: list[str], source: str) -> list[Row]:
     try:
         rows = _parse(lines, source, delimiter, skipinitialspace=spaced)
     except ValueError:
-        if other_rows := _parse_other_quoting(lines, source, delimiter):
+        # Some programs escape a quote with a backslash, some never quote, and some quote with apostrophes.
+        if other_rows := (
+            (delimiter != "\t" and _parse_if_even(lines, delimiter, escapechar="\\"))
+            or _parse_unquoted(lines, delimiter)
+            or _parse_single_quoted(lines, delimiter)
+        ):
             return other_rows
         raise
+    if (_evenness(rows) < 1 or _is_single_quoted(rows)) and (other_rows := _parse_single_quoted(lines, delimiter)):
+        return other_rows
     if header is not None or (_evenness(rows) >= 0.8 and not _is_one_name(samples[delimiter][0])):
         return rows
     return [[(delimiter + " " * spaced).join(row)] for row in rows]
@@ -124,13 +134,27 @@ def _parse(lines: list[str], source: str, delimiter: str, **dialect: Any) -> lis
     return rows
 
 
-def _parse_other_quoting(lines: list[str], source: str, delimiter: str) -> list[Row] | None:
-    """Some programs escape a quote with a backslash, and some never quote. Accept either if all rows then fit."""
-    if delimiter != "\t":
-        with suppress(ValueError):
-            rows = _parse(lines, source, delimiter, escapechar="\\")
-            if _evenness(rows) == 1:
-                return rows
+def _parse_if_even(lines: list[str], delimiter: str, **dialect: Any) -> list[Row] | None:
+    """The rows in another dialect, if they then all have the same number of cells."""
+    with suppress(ValueError):
+        rows = _parse(lines, "", delimiter, **dialect)
+        if _evenness(rows) == 1:
+            return rows
+    return None
+
+
+def _is_single_quoted(rows: list[Row]) -> bool:
+    """Whether apostrophes enclose every cell of the first row."""
+    return all(cell.startswith("'") and cell.endswith("'") for cell in next(filter(filled, rows), []))
+
+
+def _parse_single_quoted(lines: list[str], delimiter: str) -> list[Row] | None:
+    starts_a_cell = any(line.startswith("'") or f"{delimiter}'" in line for line in lines)
+    return _parse_if_even(lines, delimiter, quotechar="'") if starts_a_cell else None
+
+
+def _parse_unquoted(lines: list[str], delimiter: str) -> list[Row] | None:
+    """A row for each line, with quotes as ordinary characters, if every line then fits the table."""
     rows = [_split_unquoted(line, delimiter) for line in lines]
     if _evenness(rows) < 1:
         return None
