@@ -1,14 +1,21 @@
-"""The baseline that a neural classifier has to beat: TF-IDF with logistic regression."""
+"""The baseline that a neural classifier has to beat: a linear model on TF-IDF features."""
 
 import time
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from datasets import DatasetDict
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
+from tqdm.auto import tqdm
 
 from ..tasks import Classification, Task
+
+# Multinomial logistic regression needs about 190 bytes for each weight (measured: 5.6 GB for 300 classes and 100,000
+# features), and less for each row's score of each class. This many of either stay below 1 GB.
+MULTINOMIAL_MAX_WEIGHTS = 4_000_000
 
 
 def applies(task: Task, splits: DatasetDict) -> bool:
@@ -16,21 +23,41 @@ def applies(task: Task, splits: DatasetDict) -> bool:
     return type(task) is Classification and "pair" not in splits["train"].column_names
 
 
+def one_against_the_rest(features: Any, targets: np.ndarray) -> Iterator[LinearSVC]:
+    """A classifier for each class in turn, so that memory does not grow with the number of classes."""
+    for target in tqdm(range(targets.max() + 1), desc="TF-IDF", unit="class", delay=2):
+        yield LinearSVC(dual=True, tol=0.1, random_state=0).fit(features, targets == target)  # LIBLINEAR's own `tol`
+
+
 def fit_tfidf(task: Task, splits: DatasetDict) -> dict[str, Any]:
     """Train on the words and word pairs of the training rows, and report as `fit` does."""
     words = TfidfVectorizer(token_pattern=r"\w+|[^\w\s]", ngram_range=(1, 2), sublinear_tf=True, max_features=100_000)
-    classifier = LogisticRegression(C=10, max_iter=1000)
-    pipeline = make_pipeline(words, classifier)
     start = time.perf_counter()
-    pipeline.fit(splits["train"]["text"][:], splits["train"]["label"][:])
-    trained = time.perf_counter()
-    predictions = pipeline.predict(splits["test"]["text"][:]).tolist()
-    texts_per_second = len(predictions) / (time.perf_counter() - trained)
+    train = words.fit_transform(splits["train"]["text"][:])
+    classes, targets = np.unique(splits["train"]["label"][:], return_inverse=True)
+    test_start = time.perf_counter()
+    test = words.transform(splits["test"]["text"][:])
+    test_seconds = time.perf_counter() - test_start
+
+    if len(classes) * max(train.shape) <= MULTINOMIAL_MAX_WEIGHTS:
+        name, classifier = "logistic regression", LogisticRegression(C=10, max_iter=1000).fit(train, targets)
+        test_start = time.perf_counter()
+        chosen, outputs = classifier.predict(test), len(classifier.coef_)
+        test_seconds += time.perf_counter() - test_start
+    else:
+        name, outputs = "linear SVM", len(classes)
+        chosen, best = np.zeros(test.shape[0], int), np.full(test.shape[0], -np.inf)
+        for target, classifier in enumerate(one_against_the_rest(train, targets)):
+            test_start = time.perf_counter()
+            margins = classifier.decision_function(test)
+            chosen[margins > best], best = target, np.maximum(margins, best)
+            test_seconds += time.perf_counter() - test_start
+    train_seconds = time.perf_counter() - start - test_seconds
     return {
-        "name": "TF-IDF + logistic regression",
-        "scores": task.score(predictions, splits["test"]["label"][:]),
-        "parameters": classifier.coef_.size + classifier.intercept_.size,
-        "train_seconds": trained - start,
-        "texts_per_second": texts_per_second,
+        "name": f"TF-IDF + {name}",
+        "scores": task.score(classes[chosen].tolist(), splits["test"]["label"][:]),
+        "parameters": outputs * (train.shape[1] + 1),
+        "train_seconds": train_seconds,
+        "texts_per_second": len(chosen) / test_seconds,
         "cut": dict.fromkeys(splits, 0),
     }
