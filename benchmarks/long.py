@@ -19,11 +19,11 @@ from training.sources import load
 from transposer_hf import predict
 from transposer_hf.engine.arguments import training_arguments
 from transposer_hf.engine.scope import quieten_libraries
+from transposer_hf.engine.task_model import load_for_task
 from transposer_hf.engine.task_trainer import TaskTrainer
 from transposer_hf.runtime.limits import MOST_TO_TRAIN
 from transposer_hf.storage.loading import load_tokenizer
 from transposer_hf.tasks import Classification, encode
-from transposer_hf.workflows.finetune import load_for_task
 
 WORK = {  # texts, and the tokens of each
     "predict, 2,048 tokens": (100, 2048),

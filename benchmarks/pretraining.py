@@ -22,7 +22,7 @@ from training.recipes.scratch import SCRATCH
 from training.recipes.studies import SIZE
 from training.sources import load
 from transposer_hf.engine.arguments import has_bf16
-from transposer_hf.pretraining.objectives import OBJECTIVES, Pupil
+from transposer_hf.pretraining.objectives import OBJECTIVES, PretrainingLoss
 from transposer_hf.pretraining.packing import Batches
 from transposer_hf.runtime.timing import in_turns
 from transposer_hf.storage.files import write_json
@@ -31,13 +31,13 @@ from transposer_hf.storage.loading import load_tokenizer
 ROUNDS = 15
 
 
-def stepper(pupil: Pupil, batches: Batches) -> Callable[[], None]:
+def stepper(model: PretrainingLoss, batches: Batches) -> Callable[[], None]:
     device, numbers = PartialState().device, count()
-    optimizer = torch.optim.AdamW(pupil.to(device).train().parameters(), 1e-4, fused=True)
+    optimizer = torch.optim.AdamW(model.to(device).train().parameters(), 1e-4, fused=True)
 
     def step() -> None:
         with torch.autocast(device.type, torch.bfloat16, has_bf16()):
-            loss = pupil(**{name: x.to(device) for name, x in batches[next(numbers)].items()})["loss"]
+            loss = model(**{name: x.to(device) for name, x in batches[next(numbers)].items()})["loss"]
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -54,7 +54,9 @@ def main() -> None:
         goal, words = OBJECTIVES[study.objective], load_tokenizer(study.tokenizer(options))
         ids, block = np.array(words(text, add_special_tokens=False).input_ids), SIZE.length + goal.batches.surplus
         batches = goal.batches(ids[: len(ids) - len(ids) % block].reshape(-1, block), words, SIZE.rows, 0)
-        jobs = [stepper(Pupil(goal.model(study.config(model, words)), goal), batches) for model in study.models]
+        jobs = [
+            stepper(PretrainingLoss(goal.model(study.config(model, words)), goal), batches) for model in study.models
+        ]
         rates = (SIZE.rows * SIZE.length / median(times) for times in in_turns(jobs, ROUNDS, warm_up=2))
         results[study.name] = dict(zip(study.models, rates, strict=True))
     print(results)

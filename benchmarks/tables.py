@@ -75,7 +75,8 @@ def generation(results: Results) -> str:
 def costs() -> str:
     """For docs/pretraining.md. A GPU's rate for `base` is scaled from `mini`'s by the weights of their layers."""
     recipes, mini = records.recorded("model_cards/scratch/recipes"), records.recorded("model_cards/mini/results")
-    rates = [(size, row["hardware"], row["tokens_per_second"]) for size, row in recipes.items()]
+    small = recipes["small"]
+    rates = [("small", small["hardware"], small["tokens_per_second"])]
     distil, base, ours = mini["stages"]["distil"], SIZES["base"], load_config(MINI)
     scale = ours.num_hidden_layers * ours.hidden_size**2 / (base.layers * base.width**2)
     rates.append(("base", f"{mini['hardware']}, scaled from mini", scale * distil["tokens"] / distil["seconds"]))
@@ -84,7 +85,7 @@ def costs() -> str:
         for size, device, rate in rates
     ]
     table = markdown_table([["recipe", "tokens", "device", "tokens a second", "estimated hours"], *rows])
-    return f"{table}\n\nFrom {origin([*recipes.values(), mini])}."
+    return f"{table}\n\nFrom {origin([small, mini])}."
 
 
 def named(results: Results, *kinds: str) -> Results:

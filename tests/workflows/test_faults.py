@@ -12,7 +12,7 @@ from datasets import Dataset
 from safetensors.torch import load_file
 
 import transposer_cli as cli
-from transposer_hf.engine.runs import COMPLETE
+from transposer_hf.engine.checkpoints import COMPLETE
 from transposer_hf.runtime import limits
 from transposer_hf.storage.loading import load_tokenizer
 from transposer_hf.workflows import finetune as workflow

@@ -20,6 +20,7 @@ from transposer_hf.tasks import TASKS, Classification, Regression
 from transposer_hf.workflows import finetune as workflow
 from transposer_hf.workflows.finetune import finetune
 from transposer_hf.workflows.predict import predict
+from transposer_hf.workflows.push import push
 from transposer_hf.workflows.tables import prepare
 
 KINDS = ["pairs", *TASKS]
@@ -133,7 +134,7 @@ def test_the_card_is_valid_and_keeps_private_things_out(tmp_path, make_table, be
 def mock_hub(monkeypatch):
     api = create_autospec(HfApi, instance=True)
     api.create_repo.return_value = SimpleNamespace(repo_id="me/moods")
-    api.model_info.return_value = SimpleNamespace(private=True)
+    api.model_info.return_value = SimpleNamespace(private=True, siblings=[])
     monkeypatch.setattr(hub, "HfApi", lambda: api)
     monkeypatch.setattr(hub, "get_token", lambda: "token")
     return api
@@ -143,23 +144,22 @@ def test_pushing_is_private_retried_and_takes_only_the_models_files(
     tmp_path, monkeypatch, make_table, bert_folder, mock_hub
 ):
     (tmp_path / "private.csv").touch()
-    mock_hub.upload_folder.side_effect = OSError("no connection")
+    mock_hub.create_commit.side_effect = OSError("no connection")
     with pytest.raises(OSError, match="no connection"):
         finetune(make_table(), tmp_path, model=bert_folder, epochs=1, push_to_hub="moods")
 
-    uploads = {}
-    mock_hub.upload_folder.side_effect = lambda repo_id, folder_path, **_: uploads.update(
-        {repo_id: {path.name for path in folder_path.iterdir()}}
-    )
+    mock_hub.create_commit.side_effect = None
     monkeypatch.setattr(workflow, "fit", lambda *_, **__: pytest.fail("trained again"))
     finetune(make_table(), tmp_path, model=bert_folder, epochs=1, push_to_hub="moods")
     mock_hub.create_repo.assert_called_with("moods", private=True, exist_ok=True)
-    assert uploads == {"me/moods": {path.name for path in tmp_path.iterdir()} - {"private.csv", ".written.json"}}
+    repo, files = mock_hub.create_commit.call_args.args
+    saved = {path.name for path in tmp_path.iterdir()} - {"private.csv", ".written.json"}
+    assert (repo, {file.path_in_repo for file in files}) == ("me/moods", saved)
     assert "model='me/moods'" in (tmp_path / "README.md").read_text()
 
 
 def test_mini_is_pushed_with_its_code_and_the_picture_in_its_card(mock_hub):
-    hub.push("mini", "moods")
+    push("mini", "moods")
     files = {file.path_in_repo: file.path_or_fileobj for file in mock_hub.create_commit.call_args.args[1]}
     (picture,) = re.findall(r"!\[.*\]\((.*)\)", files["README.md"].decode())
     assert files.keys() >= {picture, "modeling_transposer.py", "model.safetensors", "1_Pooling/config.json"}

@@ -10,12 +10,13 @@ import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from transposer_hf.engine import runs, trainer
+from transposer_hf.engine import checkpoints, trainer
 from transposer_hf.engine.arguments import training_arguments
+from transposer_hf.engine.task_model import load_for_task
 from transposer_hf.engine.task_trainer import LengthGroups, TaskTrainer
 from transposer_hf.runtime import batches
 from transposer_hf.tasks import TASKS, encode
-from transposer_hf.workflows.finetune import default_epochs, load_for_task, recipe
+from transposer_hf.workflows.finetune import default_epochs, recipe
 from transposer_hf.workflows.fit import fit
 from transposer_hf.workflows.tables import prepare
 
@@ -156,7 +157,7 @@ def test_an_interrupted_run_ends_with_the_same_weights(tmp_path, monkeypatch, mo
         train(folder, stop_at)
     (checkpoint,) = folder.glob("checkpoint-*")
     torn = shutil.copytree(checkpoint, folder / f"checkpoint-{stop_at}")  # as a kill while saving leaves it
-    (torn / runs.COMPLETE).unlink()
+    (torn / checkpoints.COMPLETE).unlink()
     (torn / "model.safetensors").write_bytes(b"")
 
     resumed = train(folder)

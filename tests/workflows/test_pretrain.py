@@ -1,6 +1,7 @@
 import json
 import random
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +13,9 @@ from transformers import AutoTokenizer
 from transposer_hf import TransposerConfig, export, finetune, inspect, predict, pretrain
 from transposer_hf.data import sources
 from transposer_hf.engine import trainer
-from transposer_hf.pretraining.objectives import OBJECTIVES, Pupil
-from transposer_hf.pretraining.packing import CausalBatches, MaskedBatches, pack
+from transposer_hf.engine.runs import Run
+from transposer_hf.pretraining.objectives import OBJECTIVES, PretrainingLoss
+from transposer_hf.pretraining.packing import CausalBatches, MaskedBatches, PackedBlocks, pack
 from transposer_hf.pretraining.sizes import SIZES, baseline_of, changed, count_parameters, for_tokenizer
 from transposer_hf.workflows.pretrain import texts_of
 
@@ -78,7 +80,7 @@ def test_the_loss_is_the_librarys_and_baselines_are_as_large(word_tokenizer, kin
     batch = whole = goal.batches(np.arange(120).reshape(4, 30) % 17 + 5, word_tokenizer, 4, 0)[0]
     if goal.batches is CausalBatches:  # the library shifts the labels itself
         whole = dict.fromkeys(batch, torch.cat([batch["input_ids"][:, :1], batch["labels"]], 1))
-    torch.testing.assert_close(Pupil(model, goal)(**batch)["loss"], model(**whole).loss)
+    torch.testing.assert_close(PretrainingLoss(model, goal)(**batch)["loss"], model(**whole).loss)
 
 
 def test_every_row_of_a_large_table_is_read_once():
@@ -99,10 +101,25 @@ def test_packing_and_masking(tmp_path, word_tokenizer):
     assert (inputs[masked] == 4).float().mean() == pytest.approx(0.8, abs=0.03)
 
 
+def test_blocks_are_read_from_the_file_as_numpy_slices_them(tmp_path):
+    ids = np.random.default_rng(0).integers(0, 2**32, 100, np.uint32)
+    ids.tofile(tmp_path / "ids")
+    blocks, expected = PackedBlocks(tmp_path / "ids", 7, range(3, 14)), ids[:98].reshape(14, 7)[3:]
+    assert len(blocks) == len(expected) and np.array_equal(blocks[[10, 0, 4, 0]], expected[[10, 0, 4, 0]])
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="reads Linux's list of mapped files")
+def test_no_file_is_mapped_when_the_checkpoints_are_deleted(tmp_path, monkeypatch, phrases):
+    move, maps = Run.move, []
+    monkeypatch.setattr(Run, "move", lambda run: maps.append(Path("/proc/self/maps").read_text()) or move(run))
+    pretrain(phrases, tmp_path, tokens=512, **QUICK)
+    assert len(maps) == 1 and str(tmp_path) not in maps[0]
+
+
 def test_an_interrupted_run_ends_with_the_same_weights_and_curve(tmp_path, monkeypatch, phrases, transposer_folder):
     options = QUICK | {"tokens": 5120, "tokenizer": transposer_folder}
     data = phrases.map(lambda row: {"text": row["text"].replace("fox", "good").replace("frog", "w1")})
-    whole, forward = pretrain(data, tmp_path / "whole", **options), Pupil.forward
+    whole, forward = pretrain(data, tmp_path / "whole", **options), PretrainingLoss.forward
 
     def stopping(self, input_ids, labels):
         if self.tokens > 2000:
@@ -111,7 +128,7 @@ def test_an_interrupted_run_ends_with_the_same_weights_and_curve(tmp_path, monke
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(trainer, "SAVE_SECONDS", 0)
-        patch.setattr(Pupil, "forward", stopping)
+        patch.setattr(PretrainingLoss, "forward", stopping)
         pretrain(data, tmp_path / "stopped", **options)
     resumed = pretrain(data, tmp_path / "stopped", **options)
     curves = ([point["validation_loss"] for point in run["models"]["model"]["curve"]] for run in (whole, resumed))

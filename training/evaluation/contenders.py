@@ -8,8 +8,9 @@ from typing import Any
 from torch import nn
 from transformers import PreTrainedTokenizerBase, set_seed
 
+from transposer_hf.engine.task_model import default_pooling, load_for_task
 from transposer_hf.storage.loading import load_config, load_tokenizer
-from transposer_hf.workflows.finetune import default_pooling, load_for_task, recipe
+from transposer_hf.workflows.finetune import recipe
 from transposer_hf.workflows.fit import fit
 from transposer_hf.workflows.tables import Prepared
 

@@ -1,6 +1,5 @@
 """Training for a given time, with the learning rate following the clock."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from operator import itemgetter
@@ -17,12 +16,12 @@ from torch.utils.data import Dataset
 from tqdm.auto import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from ..storage.files import write_json
-from .arguments import adopt, training_arguments
-from .runs import COMPLETE, Run
+from .arguments import command_arguments
+from .checkpoints import is_complete, mark_complete, read_record
+from .runs import Run
 from .trainer import Progress, ResumableTrainer
 
-WARMUP = 0.04
+WARMUP = 0.04  # of the budget
 
 
 class Budget(Progress):
@@ -49,7 +48,7 @@ class Budget(Progress):
 
 
 class BudgetTrainer(ResumableTrainer):
-    """Trains for `seconds`, or if that is None for `args.max_steps`, on whole batches, with a rate for each weight."""
+    """Trains on ready-made batches for `seconds`, or else `args.max_steps`, with a learning rate for each weight."""
 
     def __init__(
         self,
@@ -94,8 +93,8 @@ class BudgetTrainer(ResumableTrainer):
 def batch_arguments(
     out: str | Path, args: TrainingArguments | None, seed: int | None, **defaults: Any
 ) -> TrainingArguments:
-    """A copy of `args`, or the defaults, for a data set of whole batches for one device, taken in order."""
-    args = adopt(args or training_arguments(out, adam_beta2=0.98, **defaults))
+    """A copy of `args`, or the defaults, for a data set whose items are whole batches, taken in order."""
+    args = command_arguments(out, args, adam_beta2=0.98, **defaults)
     if args.activation_checkpointing:
         raise ValueError("`activation_checkpointing` in `args` is not supported here. Use smaller batches instead.")
     args.seed = args.seed if seed is None else seed
@@ -115,13 +114,14 @@ def train_stage(
     seconds: float | None,
     callback: Callable[[BudgetTrainer], TrainerCallback] | None = None,
 ) -> dict[str, Any]:
-    """Train `student`, a part of `objective`, or load it if the run has done this stage. Returns what that took.
+    """Train `student`, a part of `objective`, or load it if the run has completed this stage.
 
-    `objective` gives the loss of a batch, and counts what it has seen in its buffer `tokens`.
+    `objective` gives the loss of a batch, and counts the tokens that it has seen in its buffer `tokens`.
+    Returns the stage's seconds, steps, tokens and last loss.
     """
     folder = run.stage(name)
     weights = str(folder / "student.safetensors")
-    if not (folder / COMPLETE).exists():
+    if not is_complete(folder):
         for weight in objective.parameters():
             weight.requires_grad_(weight in rates)
         args.output_dir = str(folder)
@@ -134,11 +134,12 @@ def train_stage(
         if not all(weight.isfinite().all() for weight in rates):
             raise ValueError("Training diverged. Choose a lower --learning-rate, and pass --overwrite.")
         if run.is_main:
+            folder.mkdir(exist_ok=True)
             save_model(student, weights)
             losses = [entry["loss"] for entry in log if "loss" in entry][-5:]
-            taken = {"seconds": trainer.seconds, "steps": trainer.state.global_step, "tokens": tokens}
+            record = {"seconds": trainer.seconds, "steps": trainer.state.global_step, "tokens": tokens}
             curve = {"curve": [entry for entry in log if "validation_loss" in entry]} if callback else {}
-            write_json(folder / COMPLETE, taken | {"loss": fmean(losses) if losses else None} | curve)
+            mark_complete(folder, record | {"loss": fmean(losses) if losses else None} | curve)
     run.processes.wait_for_everyone()
     load_model(student, weights)
-    return json.loads((folder / COMPLETE).read_text())
+    return read_record(folder)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ from ..tasks.token_classification import IGNORED
 from .trainer import ResumableTrainer
 
 HEAD_NAMES = ("classifier", "qa_outputs")
-RECOMPUTE_FROM = 2  # token budgets in one text; its layers are then computed again for the backward pass
+CHECKPOINTING_MIN_BUDGETS = 2  # a text longer than this many token budgets trains with activation checkpointing
 POOL_STEPS = 50  # the most steps whose rows are sorted by length together
 Batch = dict[str, Tensor]
 
@@ -35,7 +37,7 @@ class LengthGroups(Sampler[int]):
         random = np.random.default_rng([self.seed, self.epoch()])
         steps = len(self) // self.rows
         order, rest = np.split(random.permutation(len(self)), [steps * self.rows])
-        pool = self.rows * min(max(steps // 4, 1), POOL_STEPS)  # several pools, or every epoch has the same steps
+        pool = self.rows * min(max(steps // 4, 1), POOL_STEPS)  # one pool would repeat the same steps every epoch
         order = order[np.lexsort((self.lengths[order], np.arange(len(order)) // pool))]
         yield from random.permutation(order.reshape(steps, self.rows)).ravel().tolist() + rest.tolist()
 
@@ -48,8 +50,8 @@ def loss_terms(batch: Batch) -> Tensor:
 
 
 @contextmanager
-def recomputing(model: Any, wanted: bool) -> Iterator[None]:
-    """Activation checkpointing for a while, if the model has it and the user has not turned it on."""
+def activation_checkpointing(model: Any, wanted: bool) -> Iterator[None]:
+    """Turn it on inside the block, if the model supports it and the user has not turned it on already."""
     able = getattr(model, "supports_gradient_checkpointing", False)
     wanted = wanted and able and not model.is_activation_checkpointing
     if wanted:
@@ -60,8 +62,14 @@ def recomputing(model: Any, wanted: bool) -> Iterator[None]:
         model.disable_input_require_grads()
 
 
+def micro_batches(rows: list[Example], budget: int, pad_token_id: int | None) -> dict[str, list[Batch]]:
+    """The collator. It is a top-level function so that it can be pickled for the data loader's workers."""
+    groups = split_by_tokens(rows, budget)
+    return {"parts": [collate([rows[index] for index in group], pad_token_id) for group in groups]}
+
+
 class TaskTrainer(ResumableTrainer):
-    """Runs each step in parts that fit the token budget, weighted to give the gradient of the whole step."""
+    """Runs each step in micro-batches that fit the token budget, weighted to give the gradient of the whole step."""
 
     loss_is_scaled_for_ga = True
 
@@ -75,15 +83,11 @@ class TaskTrainer(ResumableTrainer):
         title: str,
     ) -> None:
         budget = token_budget(args.device)
+        collator = partial(micro_batches, budget=budget, pad_token_id=pad_token_id)
+        super().__init__(model, args, collator, examples, title=title)
+        self.examples, self.head_boost, self.long_text = examples, head_boost, CHECKPOINTING_MIN_BUDGETS * budget
 
-        def parts(rows: list[Example]) -> dict[str, list[Batch]]:
-            groups = split_by_tokens(rows, budget)
-            return {"parts": [collate([rows[index] for index in group], pad_token_id) for group in groups]}
-
-        super().__init__(model, args, parts, examples, title=title)
-        self.examples, self.head_boost, self.long = examples, head_boost, RECOMPUTE_FROM * budget
-
-    def _get_train_sampler(self, train_dataset: Any = None) -> Sampler[int]:
+    def create_sampler(self) -> Sampler[int]:
         rows = self.get_total_train_batch_size(self.args)
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
         return LengthGroups(list(map(len, self.examples)), rows, seed, lambda: int(self.state.epoch or 0))
@@ -99,9 +103,13 @@ class TaskTrainer(ResumableTrainer):
             optimizer.add_param_group(group | {"params": boosted, "lr": group["lr"] * self.head_boost})
         return optimizer
 
-    def _get_num_items_in_batch(self, batch_samples: list[Any], device: torch.device) -> Tensor:
-        terms = torch.stack([loss_terms(part) for sample in batch_samples for part in sample["parts"]]).sum()
-        return self.accelerator.reduce(terms.float().to(device), "mean")  # gradients are averaged over processes too
+    def get_batch_samples(
+        self, epoch_iterator: Iterator, num_batches: int, device: torch.device
+    ) -> tuple[list, Tensor]:
+        """A step's batches, and their loss terms averaged over the processes, as the gradients are."""
+        batches = list(islice(epoch_iterator, num_batches))
+        terms = torch.stack([loss_terms(part) for batch in batches for part in batch["parts"]]).sum()
+        return batches, self.accelerator.reduce(terms.float().to(device), "mean")
 
     def compute_loss(
         self, model: nn.Module, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
@@ -112,7 +120,7 @@ class TaskTrainer(ResumableTrainer):
         losses = []
         for part in inputs["parts"]:
             syncing = nullcontext() if part is inputs["parts"][-1] else self.accelerator.no_sync(model)
-            with syncing, recomputing(self.model, part["input_ids"].numel() > self.long):
+            with syncing, activation_checkpointing(self.model, part["input_ids"].numel() > self.long_text):
                 losses.append(super().training_step(model, part, num_items_in_batch))
         return torch.stack(losses).sum()
 
@@ -132,7 +140,7 @@ class BestEpoch(TrainerCallback):
         if args.should_save and (epoch.is_integer() or state.global_step >= state.max_steps):
             found = self.validate()
             if found["validation"][self.metric] >= self.best:  # on a tie, the weights that trained longer
-                self.best, partial = found["validation"][self.metric], self.path.with_suffix(".partial")
-                with partial.open("wb") as file:
+                self.best, temporary = found["validation"][self.metric], self.path.with_suffix(".partial")
+                with temporary.open("wb") as file:
                     torch.save({"best_epoch": epoch, **found, "weights": self.model.state_dict()}, file)
-                partial.replace(self.path)
+                temporary.replace(self.path)

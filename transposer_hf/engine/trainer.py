@@ -1,15 +1,19 @@
-"""The `Trainer` under every command: it shows progress, saves by the clock and resumes."""
+"""The `Trainer` under every command: it shows progress, saves by the clock and resumes.
 
-import json
-import shutil
+This is the only file that uses private names of transformers or accelerate, and a test checks that they still exist.
+"""
+
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.state import AcceleratorState, GradientState, PartialState
 from accelerate.utils import broadcast_object_list
 from safetensors.torch import save_file
+from torch.utils.data import Sampler
 from tqdm.auto import tqdm
 from transformers import (
     PrinterCallback,
@@ -22,10 +26,29 @@ from transformers import (
 )
 from transformers.utils import SAFE_WEIGHTS_NAME
 
-from ..storage.files import write_json
-from .runs import COMPLETE
+from .checkpoints import last_checkpoint, mark_complete, read_record, remove_checkpoints
 
-SAVE_SECONDS, FEWEST_SECONDS = 60.0, 3.0  # between checkpoints; within these, a tenth of the run
+MIN_SAVE_SECONDS, SAVE_SECONDS = 3.0, 60.0  # checkpoints come every 10% of the run, at least and at most this far apart
+
+
+def use_one_gpu(args: TrainingArguments) -> None:
+    """Turn off `DataParallel`, which would drop the autocast and give micro-batches of unequal size equal weight."""
+    args._n_gpu = min(args.n_gpu, 1)
+
+
+@contextmanager
+def own_accelerate_state() -> Iterator[None]:
+    """Accelerate keeps one precision, device and gradient accumulation for the whole process. Restore the caller's."""
+    states = [kind._shared_state for kind in (PartialState, AcceleratorState, GradientState)]
+    saved = list(map(dict, states))
+    for state in states[1:]:  # the first holds the device and the process group, which the caller's `args` rely on
+        state.clear()
+    try:
+        yield
+    finally:
+        for state, before in zip(states, saved, strict=True):
+            state.clear()
+            state.update(before)
 
 
 class Progress(TrainerCallback):
@@ -66,12 +89,26 @@ class Clock(TrainerCallback):
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         now, spent = time.monotonic(), self.spent()
-        interval = min(max((now - self.started) / spent / 10, FEWEST_SECONDS), SAVE_SECONDS)
+        interval = min(max((now - self.started) / spent / 10, MIN_SAVE_SECONDS), SAVE_SECONDS)
         (due,) = broadcast_object_list([now - self.saved >= interval])  # the main process decides
         control.should_save = due and spent < 1
 
     def on_save(self, *_: Any, **__: Any) -> None:
         self.saved = time.monotonic()
+
+
+class CompleteCheckpoint(TrainerCallback):
+    """Marks a checkpoint as complete once every process has written its part, and only then removes the one before."""
+
+    def __init__(self, trainer: "ResumableTrainer") -> None:
+        self.trainer = trainer
+
+    def on_save(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
+        self.trainer.accelerator.wait_for_everyone()
+        if args.should_save:
+            newest = self.trainer.folder / f"checkpoint-{state.global_step}"
+            mark_complete(newest, {"seconds": self.trainer.seconds})
+            remove_checkpoints(self.trainer.folder, keep=newest)
 
 
 class ResumableTrainer(Trainer):
@@ -84,29 +121,36 @@ class ResumableTrainer(Trainer):
         self.remove_callback(ProgressCallback)
         self.remove_callback(PrinterCallback)
         self.add_callback(self.progress)
+        self.add_callback(CompleteCheckpoint(self))
         self.add_callback(self.clock)
+
+    def create_sampler(self) -> Sampler[int] | None:
+        """The order of the training rows, or None for the order that `args` asks for."""
+        return None
+
+    def _get_train_sampler(self, train_dataset: Any = None) -> Sampler[int] | None:
+        return self.create_sampler() or super()._get_train_sampler(train_dataset)
 
     def create_progress(self, title: str) -> Progress:
         return Progress(title)
 
     def spent(self) -> float:
-        """From 0 to 1, and the same in every process."""
+        """The share of the run that is done, which is the same in every process."""
         return self.state.global_step / self.state.max_steps
 
     @property
     def seconds(self) -> float:
-        """The time since training began, with that of the runs which this one resumes."""
+        """The training time so far, including that of the runs which this one resumes."""
         return time.monotonic() - self.clock.started
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> Any:
         self.clock.started = self.clock.saved = time.monotonic()
-        complete = {int(path.parent.name.split("-")[-1]): path for path in self.folder.glob(f"checkpoint-*/{COMPLETE}")}
-        if complete and resume_from_checkpoint is None:
-            last = complete[max(complete)]
-            self.clock.started -= json.loads(last.read_text())["seconds"]
-            resume_from_checkpoint = str(last.parent)
+        if resume_from_checkpoint is None and (last := last_checkpoint(self.folder)):
+            self.clock.started -= read_record(last)["seconds"]
+            resume_from_checkpoint = str(last)
         cudnn = torch.backends.cuda.cudnn_sdp_enabled()
-        torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape of batch, which outlasts the step
+        # cuDNN's attention builds a plan for each new shape of batch, which takes longer than the step itself.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         try:
             return super().train(resume_from_checkpoint, *args, **kwargs)
         except Exception as error:
@@ -120,20 +164,9 @@ class ResumableTrainer(Trainer):
             torch.backends.cuda.enable_cudnn_sdp(cudnn)
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        """Under the weights' present names. `save_pretrained` restores an old file's, and resuming would skip those."""
+        """Save the state dict's own keys: `save_pretrained` would restore legacy names, which resuming skips."""
         if self.args.should_save and self.model is not None:
             folder = Path(output_dir or self.folder)
             folder.mkdir(parents=True, exist_ok=True)
             untied = {name: x.to("cpu", copy=True).contiguous() for name, x in self.model.state_dict().items()}
             save_file(untied, folder / SAFE_WEIGHTS_NAME)
-
-    def _save_checkpoint(self, model: torch.nn.Module, trial: Any) -> None:
-        """Remove the previous checkpoint only once every process has written its part of the new one."""
-        super()._save_checkpoint(model, trial)
-        self.accelerator.wait_for_everyone()
-        if self.args.should_save:
-            newest = self.folder / f"checkpoint-{self.state.global_step}"
-            write_json(newest / COMPLETE, {"seconds": self.seconds})
-            for older in set(self.folder.glob("checkpoint-*")) - {newest}:
-                (older / COMPLETE).unlink(missing_ok=True)
-                shutil.rmtree(older)

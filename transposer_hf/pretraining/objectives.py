@@ -24,7 +24,7 @@ from ..engine.budget import BudgetTrainer
 from ..tasks.token_classification import IGNORED
 from .packing import Batches, CausalBatches, MaskedBatches
 
-POINTS = 10  # of the validation curve
+CURVE_POINTS = 10
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Objective:
     heads: dict[str, tuple[str, ...]]  # by architecture, the modules that turn states into logits
     batches: type[Batches]
     blank_tokenizer: Callable[[], PreTrainedTokenizerBase]
-    special_tokens: tuple[str, ...]  # that a tokenizer must have; the first ends each text
+    special_tokens: tuple[str, ...]  # those that a tokenizer must have; the first is put after each text
 
     @property
     def baselines(self) -> list[str]:
@@ -61,8 +61,8 @@ OBJECTIVES = {
 }
 
 
-class Pupil(nn.Module):
-    """A model with its loss. Only labelled tokens get logits, since in a small model they cost more than the layers."""
+class PretrainingLoss(nn.Module):
+    """Wraps a model. Only labelled tokens get logits, which in a small model cost more than all its layers."""
 
     tokens: Tensor  # seen so far
 
@@ -84,8 +84,8 @@ class Pupil(nn.Module):
         return {"loss": F.cross_entropy(x.float(), labels[labelled], reduction="sum") / labelled.sum().clamp(min=1)}
 
 
-class Curve(TrainerCallback):
-    """Logs the loss on held-back batches after each tenth of the budget. The log is part of every checkpoint."""
+class ValidationCurve(TrainerCallback):
+    """Logs the loss on held-back batches every 10% of the budget, in the `Trainer`'s state, so that it resumes."""
 
     def __init__(self, trainer: BudgetTrainer, batches: Sequence[dict[str, Tensor]]) -> None:
         self.trainer, self.batches = trainer, batches
@@ -93,8 +93,8 @@ class Curve(TrainerCallback):
     def on_step_end(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
         spent, model = self.trainer.spent(), self.trainer.model
         logged = [entry["spent"] for entry in state.log_history if "spent" in entry]
-        if int(POINTS * spent) > int(POINTS * max(logged, default=0)):
-            assert isinstance(model, Pupil)
+        if int(CURVE_POINTS * spent) > int(CURVE_POINTS * max(logged, default=0)):
+            assert isinstance(model, PretrainingLoss)
             point = {"tokens": int(model.tokens) * args.world_size, "seconds": self.trainer.seconds, "spent": spent}
             with torch.no_grad():
                 losses = [model(**{n: x.to(args.device) for n, x in batch.items()})["loss"] for batch in self.batches]

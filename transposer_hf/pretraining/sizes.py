@@ -10,7 +10,7 @@ from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel, PreTrain
 from ..model.configuration_transposer import TransposerConfig
 from .objectives import Objective
 
-# GPT-2's own activation, as one operation and not seven.
+# This is GPT-2's own activation, fused into one operation instead of seven.
 BASELINE_FIELDS: dict[str, dict[str, Any]] = {"gpt2": {"activation_function": "gelu_pytorch_tanh", "use_cache": False}}
 
 
@@ -64,7 +64,7 @@ def count_parameters(config: PreTrainedConfig, build: Callable[[PreTrainedConfig
 def as_large_as(
     model: PreTrainedConfig, other: PreTrainedConfig, build: Callable[[PreTrainedConfig], PreTrainedModel]
 ) -> PreTrainedConfig:
-    """`other`, with feed-forward networks as wide as give it `model`'s number of parameters."""
+    """`other`, with its feed-forward width chosen to match `model`'s number of parameters."""
     inner = "n_inner" if other.model_type == "gpt2" else "intermediate_size"
     narrow, wider = (count_parameters(changed(other, **{inner: size}), build) for size in (8, 16))
     steps = round(1 + (count_parameters(model, build) - narrow) / (wider - narrow))

@@ -8,6 +8,7 @@ from datasets import Dataset, DatasetDict
 from torch import nn
 from transformers import PreTrainedTokenizerBase, TrainingArguments
 
+from ..engine.checkpoints import BEST_EPOCH
 from ..engine.task_trainer import BestEpoch, TaskTrainer
 from ..runtime.batches import infer, outputs_of
 from ..storage.heads import last_linear
@@ -15,7 +16,7 @@ from ..tasks import Example, Task, encode
 from ..tasks.calibration import temperature
 from ..tasks.token_classification import IGNORED
 
-HEAD_BOOST = 10.0  # a new head's learning rate over a pretrained encoder's
+HEAD_BOOST = 10.0  # a new head's learning rate, as a multiple of a pretrained encoder's
 
 
 def fit(
@@ -29,7 +30,7 @@ def fit(
     head_boost: float = HEAD_BOOST,
     title: str = "Training",
 ) -> dict[str, Any]:
-    """Train `model`, leave it with the weights of its best epoch on validation, calibrated there, and score it on test.
+    """Train `model`, keep its best epoch and calibrate it on the validation rows, and score it on the test rows.
 
     Args:
         model: Any module that takes a padded batch and the task's targets, and returns a mapping with the mean
@@ -65,9 +66,10 @@ def fit(
         train + validation, splits["train"]["label"][:] + splits["validation"]["label"][:], strict=True
     ):
         example.targets = task.targets(example, label)
-    train = [example for example in train if np.any(example.targets.get("labels") != IGNORED)]  # else the loss is NaN
+    # A batch in which no token has a label would have a loss of NaN.
+    train = [example for example in train if np.any(example.targets.get("labels") != IGNORED)]
     trainer = TaskTrainer(model, args, train, tokenizer.pad_token_id, head_boost, title)
-    best_epoch = BestEpoch(model, validate, task.main_metric, trainer.folder / "best.pt")
+    best_epoch = BestEpoch(model, validate, task.main_metric, trainer.folder / BEST_EPOCH)
     trainer.add_callback(best_epoch)
     trainer.train()
     train_seconds = trainer.seconds

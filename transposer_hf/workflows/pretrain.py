@@ -3,23 +3,23 @@
 import hashlib
 import math
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from accelerate.utils import broadcast_object_list
-from transformers import PreTrainedConfig, TrainingArguments, set_seed
+from transformers import PreTrainedConfig, PreTrainedModel, TrainingArguments, set_seed
 from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
 
 from ..data import find_columns, stream
 from ..data.tables import Data, data_name, open_data, training_rows
-from ..engine.arguments import describe_device
+from ..engine.arguments import batches_per_step, check_positive, describe_device, settings_to_resume
 from ..engine.budget import batch_arguments, train_stage
-from ..engine.runs import COMPLETE, Run, check_positive
+from ..engine.checkpoints import is_complete, mark_complete, read_record
+from ..engine.runs import RESULTS, Run
 from ..engine.scope import announce, command_scope
-from ..pretraining.objectives import OBJECTIVES, Curve, Pupil
-from ..pretraining.packing import pack, train_tokenizer
+from ..pretraining.objectives import OBJECTIVES, PretrainingLoss, ValidationCurve
+from ..pretraining.packing import PackedBlocks, pack, train_tokenizer
 from ..pretraining.sizes import SIZES, baseline_of, for_tokenizer
 from ..reports.pretraining import write_pretraining_card
 from ..storage.files import write_json
@@ -27,10 +27,12 @@ from ..storage.loading import load_config, load_tokenizer, public_name
 from ..tasks.rows import read_texts
 
 MINUTES = 10.0
-FASTEST = {"cpu": 50_000, "cuda": 1_000_000}  # tokens a second that a budget of minutes is supplied with, a process
-HELD_BACK_ROWS, FEWEST_ROWS = 256, 20
-PATIENCE = 24 * 3600  # seconds that the other processes wait while one tokenizes
-PART_TOKENS = 16_384  # the most in one device's pass; a larger step accumulates several
+# A budget of minutes tokenizes enough text for each process to train at this many tokens a second.
+MAX_TOKENS_PER_SECOND = {"cpu": 50_000, "cuda": 1_000_000}
+HELD_BACK_ROWS, MIN_ROWS = 256, 20
+TOKENIZING_TIMEOUT = 24 * 3600  # how many seconds the other processes wait while the main one tokenizes
+MICRO_BATCH_TOKENS = 16_384  # the most in one forward pass; a larger step accumulates gradients
+STREAMED_TEXTS_HASHED = 1000  # a Hub data set is recognised by its first texts, and local data by all of them
 
 
 def texts_of(data: Data, text: Sequence[str], encoding: str | None, seed: int) -> Iterator[str]:
@@ -43,6 +45,13 @@ def texts_of(data: Data, text: Sequence[str], encoding: str | None, seed: int) -
     for table in tables:
         names = names or find_columns(table, name, text=text, labelled=False).inputs
         yield from filter(None, read_texts(table.select_columns(names)[:], names))
+
+
+def hash_texts(data: Data, texts: Iterator[str]) -> str:
+    digest, streamed = hashlib.sha256(), isinstance(data, str) and not Path(data).expanduser().exists()
+    for text in islice(texts, STREAMED_TEXTS_HASHED if streamed else None):
+        digest.update(ascii(text).encode())
+    return digest.hexdigest()
 
 
 def check_choice(flag: str, given: str, known: Collection[str]) -> None:
@@ -97,88 +106,100 @@ def pretrain(
     if length is not None and length < 8:
         raise ValueError(f"--length is {length}, and must be at least 8.")
     preset = SIZES[size]
-    shape = load_config(Path(config)) if isinstance(config, str | Path) else config or preset.config()
-    check_choice("The architecture of --config", shape.model_type, goal.heads)
-    if objective == "masked" and getattr(shape, "is_decoder", False):
+    args = batch_arguments(out, args, seed, weight_decay=0.01, ddp_timeout=TOKENIZING_TIMEOUT)
+    model_config = load_config(Path(config)) if isinstance(config, str | Path) else config or preset.config()
+    check_choice("The architecture of --config", model_config.model_type, goal.heads)
+    if objective == "masked" and getattr(model_config, "is_decoder", False):
         raise ValueError("--config is for a decoder. Pass --objective causal.")
-    words = load_tokenizer(tokenizer) if tokenizer else None
-    if words and (lacking := [name for name in goal.special_tokens if getattr(words, f"{name}_token") is None]):
+    given = load_tokenizer(tokenizer) if tokenizer else None
+    if given and (lacking := [name for name in goal.special_tokens if getattr(given, f"{name}_token") is None]):
         raise ValueError(f"The tokenizer of {tokenizer} has no {lacking[0]}_token, which a {objective} model needs.")
 
-    args, length = batch_arguments(out, args, seed, weight_decay=0.01, ddp_timeout=PATIENCE), length or preset.length
+    length = length or preset.length
     rows = math.ceil((batch_size or preset.rows) / args.world_size)
-    args.gradient_accumulation_steps = math.ceil(rows / max(PART_TOKENS // length, 1))
+    args.gradient_accumulation_steps = math.ceil(rows / max(MICRO_BATCH_TOKENS // length, 1))
     rows = math.ceil(rows / args.gradient_accumulation_steps)
-    step = rows * args.gradient_accumulation_steps * args.world_size
+    step_rows, block = rows * batches_per_step(args), length + goal.batches.surplus
     seconds = None if tokens else 60 * (minutes or MINUTES)
-    needed = math.ceil(tokens or (seconds or 0) * FASTEST.get(args.device.type, FASTEST["cpu"]) * args.world_size)
+    speed = MAX_TOKENS_PER_SECOND.get(args.device.type, MAX_TOKENS_PER_SECOND["cpu"])
+    needed = math.ceil(tokens or (seconds or 0) * speed * args.world_size)
     rate = learning_rate or preset.learning_rate
     results: dict[str, Any] = {
         "objective": objective,
         "data": data_name(data),
         "tokenizer": tokenizer and public_name(tokenizer),
         "budget": {"tokens": needed} if tokens else {"minutes": minutes or MINUTES},
-        "recipe": {"length": length, "batch_size": step, "learning_rate": rate, "seed": args.seed},
+        "recipe": {"length": length, "batch_size": step_rows, "learning_rate": rate, "seed": args.seed},
     }
+    texts = partial(texts_of, data, text, encoding, args.seed)
 
-    def texts() -> Iterator[str]:
-        return texts_of(data, text, encoding, args.seed)
+    def tokenize(folder: Path) -> int:
+        """Save the tokenizer and the packed ids, unless the run has done so. Returns the number of ids."""
+        if not is_complete(folder):
+            announce("Tokenizing." if given else "Training a tokenizer, and tokenizing.")
+            chosen = given or train_tokenizer(goal.blank_tokenizer(), texts(), model_config.vocab_size)
+            chosen.model_max_length = VERY_LARGE_INTEGER
+            chosen.save_pretrained(folder)
+            end = getattr(chosen, f"{goal.special_tokens[0]}_token_id")
+            most = (needed // length + HELD_BACK_ROWS + MIN_ROWS) * max(block, length)
+            count = pack(texts(), chosen, end, folder / "ids", most)
+            if count < MIN_ROWS * length:
+                raise ValueError(
+                    f"The data has {count:,} tokens. Give at least {MIN_ROWS * length:,}, and better millions."
+                )
+            mark_complete(folder, {"tokens": count})
+        return read_record(folder)["tokens"]
 
-    opening = hashlib.sha256(ascii(list(islice(texts(), 1000))).encode()).hexdigest()
-    run = Run(out, [results, opening, shape.to_dict(), baseline, args.world_size], overwrite=overwrite)
-    corpus, block = run.stage("corpus"), length + goal.batches.surplus
-    if run.is_main and not (corpus / COMPLETE).exists():
-        announce("Tokenizing." if words else "Training a tokenizer, and tokenizing.")
-        words = words or train_tokenizer(goal.blank_tokenizer(), texts(), shape.vocab_size)
-        words.model_max_length = VERY_LARGE_INTEGER
-        words.save_pretrained(corpus)
-        end = getattr(words, f"{goal.special_tokens[0]}_token_id")
-        pack(
-            texts(), words, end, corpus / "ids", (needed // length + HELD_BACK_ROWS + FEWEST_ROWS) * max(block, length)
-        )
-        count = (corpus / "ids").stat().st_size // 4
-        if count < FEWEST_ROWS * length:
-            raise ValueError(
-                f"The data has {count:,} tokens. Give at least {FEWEST_ROWS * length:,}, and better millions."
-            )
-        write_json(corpus / COMPLETE, count)
-    run.processes.wait_for_everyone()
-    words, ids = load_tokenizer(corpus), np.memmap(corpus / "ids", np.uint32, "r")
-    blocks = ids[: len(ids) - len(ids) % block].reshape(-1, block)
-    held = min(HELD_BACK_ROWS, len(blocks) // 10)
-    batches, held_back = goal.batches(blocks[held:], words, rows, args.seed), goal.batches(blocks[:held], words, 8, 0)
-    validation = [held_back[number] for number in range(math.ceil(held / 8))]
-
-    configs = {"model": for_tokenizer(shape, words)}
-    if baseline:
-        configs["baseline"] = baseline_of(configs["model"], baseline, goal, words, length)
-    results |= {"device": describe_device(args), "corpus_tokens": blocks[held:].size, "models": {}}
-    models = {}
-    for role, shape in configs.items():
+    def train(role: str, config: PreTrainedConfig) -> PreTrainedModel:
         set_seed(args.seed)
-        models[role] = goal.model(shape)
-        args.max_steps = math.ceil(needed / (step * length)) if tokens else len(batches) // step
-        taken = train_stage(
+        model = goal.model(config)
+        args.max_steps = math.ceil(needed / (step_rows * length)) if tokens else len(batches) // step_rows
+        record = train_stage(
             run,
             role,
-            Pupil(models[role], goal),
-            models[role],
+            PretrainingLoss(model, goal),
+            model,
             batches,
             args,
-            rates={weight: rate for name, weight in models[role].named_parameters() if "pooler" not in name},
+            rates={weight: rate for name, weight in model.named_parameters() if "pooler" not in name},
             seconds=seconds,
-            callback=lambda trainer: Curve(trainer, validation),
+            callback=lambda trainer: ValidationCurve(trainer, validation),
         )
-        results["models"][role] = {"type": shape.model_type, "parameters": models[role].num_parameters()} | taken
-    run.processes.wait_for_everyone()
+        results["models"][role] = {"type": config.model_type, "parameters": model.num_parameters()} | record
+        return model
 
-    if run.is_main:
+    def save(folder: Path) -> None:
+        model.save_pretrained(folder)
+        saved = load_tokenizer(corpus)
+        if saved.pad_token is None:  # GPT-2's tokenizer has none, and could then not pad a batch
+            saved.pad_token = saved.eos_token
+        saved.save_pretrained(folder)
+        write_json(folder / RESULTS, results)
+        write_pretraining_card(folder, public_name(out), results, saved.special_tokens_map.get("mask_token"))
+
+    def finish() -> dict[str, Any]:
         with run.finish() as folder:
-            models["model"].save_pretrained(folder)
-            if words.pad_token is None:  # as GPT-2's, which could then not make a batch
-                words.pad_token = words.eos_token
-            words.save_pretrained(folder)
-            write_json(folder / "results.json", results)
-            write_pretraining_card(folder, public_name(out), results, words.special_tokens_map.get("mask_token"))
-    (results,) = broadcast_object_list([results])
-    return results
+            save(folder)
+        return results
+
+    command = [results, baseline, settings_to_resume(args)]
+    with Run(out, command, overwrite=overwrite, data=[data], models=[config, tokenizer]) as run:
+        if run.already_finished:
+            return run.results()
+        run.start(model_config.to_dict(), given, run.on_main(lambda: hash_texts(data, texts())))
+        corpus = run.stage("corpus")
+        numbers = range(run.on_main(lambda: tokenize(corpus)) // block)
+        held = min(HELD_BACK_ROWS, len(numbers) // 10)
+        words, blocks = load_tokenizer(corpus), partial(PackedBlocks, corpus / "ids", block)
+        batches = goal.batches(blocks(numbers[held:]), words, rows, args.seed)
+        held_back = goal.batches(blocks(numbers[:held]), words, 8, 0)
+        validation = [held_back[number] for number in range(math.ceil(held / 8))]
+
+        results |= {"device": describe_device(args), "corpus_tokens": (len(numbers) - held) * block, "models": {}}
+        sized = for_tokenizer(model_config, words)
+        baseline_config = baseline_of(sized, baseline, goal, words, length) if baseline else None
+        model = train("model", sized)
+        if baseline_config is not None:
+            run.deliver_early(save)
+            train("baseline", baseline_config)
+        return run.on_main(finish)
