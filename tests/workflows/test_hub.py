@@ -8,6 +8,8 @@ import threading
 
 import pytest
 
+import transposer_hf  # noqa: F401  (registers the architecture for the fixtures)
+
 from .hub_server import TOKEN, Hub, Repository
 
 PUSH = """
