@@ -11,12 +11,15 @@ import shutil
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
-MIB = 2**20
+MIN_FREE_BYTES = 2**20  # with less, a disk counts as full
 MODEL = "mini, a folder or a Hub id"
 DATA = "a file, a folder or a Hub id (ID:CONFIG)"
+LABEL = "the label, or several columns with a 0 or 1 for each class"
 TASKS = ("classification", "regression", "multi-label", "token-classification", "entity-spans", "question-answering")
 
 
@@ -80,7 +83,7 @@ def inspect(**options: Any) -> str:
 
 
 class Version(argparse.Action):
-    """argparse's own would look the version up for every command."""
+    """Looks the version up only when asked. argparse's own action needs it at the start of every command."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
         from importlib.metadata import version
@@ -104,7 +107,9 @@ def build_parser() -> argparse.ArgumentParser:
             add("--overwrite", action="store_true", help=f"replace an earlier result in {out}")
         if reads:
             add("--text", nargs="+", action="extend", metavar="COLUMN", help="the text; several columns are joined")
-            add("--encoding", metavar="NAME", help="of a text file that is not UTF-8, UTF-16 or Windows-1252")
+            add(
+                "--encoding", metavar="NAME", help="of a text file that is not UTF-8, such as cp1252 for one from Excel"
+            )
         if trains:
             add("--seed", type=int, metavar="N")
             add("--learning-rate", type=float, metavar="RATE")
@@ -117,7 +122,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--baseline", metavar="MODEL", help="a model to compare with, trained on the same rows in the same way")
     add("--task", choices=TASKS, metavar="NAME", help=f"{', '.join(TASKS)} (default: found from the labels)")
     add("--pair", metavar="COLUMN", help="a second text to compare, or a question's context")
-    add("--label", metavar="COLUMN")
+    add("--label", action="append", metavar="COLUMN ...", help=LABEL)
     add("--test", metavar="DATA", help="the rows to score (default: the test split, or held-out rows)")
     add("--epochs", type=float, metavar="N", help="default: from 2 for many rows to 20 for few")
     add("--max-rows", type=int, metavar="N", help="train on a sample of N rows")
@@ -137,7 +142,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("data", metavar="DATA", help=DATA)
     add("--baseline", metavar="MODEL", help="a trained model to compare with, such as a student's teacher")
     add("--pair", metavar="COLUMN", help="a second text to compare, or a question's context")
-    add("--label", metavar="COLUMN")
+    add("--label", action="append", metavar="COLUMN ...", help=LABEL)
 
     add = command(convert, "Convert a BERT-like model into a Transposer.", "DIR", trains=True)
     add("model", metavar="MODEL", help="the teacher: a folder or a Hub id")
@@ -175,8 +180,34 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def parse(argv: Sequence[str]) -> dict[str, Any]:
+    """`--label` takes as many of the words after it as the command does not need for MODEL and DATA.
+
+    With `nargs="+"` it would take them all, and `--label stars reviews.csv` would have no DATA.
+    """
+    parser, words = build_parser(), list(argv)
+    _, surplus = parser.parse_known_args(words)
+    if "--label" in words:
+        start = words.index("--label") + 2
+        more = list(takewhile(lambda word: not word.startswith("-"), words[start : start + len(surplus)]))
+        words[start : start + len(more)] = [f"--label={name}" for name in more]
+    return vars(parser.parse_args(words))
+
+
+def show(text: str, stream: TextIO) -> OSError | None:
+    """Print with escapes for what the stream's encoding lacks. Returns the error if the stream cannot be written."""
+    encoding = stream.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except OSError as error:
+        with suppress(OSError):
+            stream.close()  # or Python would try again at exit, print a traceback and change the exit status
+        return error
+    return None
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    options = vars(build_parser().parse_args(argv))
+    options = parse(sys.argv[1:] if argv is None else argv)
     run = options.pop("run")
     debugging = "TRANSFORMERS_VERBOSITY" in os.environ
     # PyTorch's threads wait for each other by spinning, on Linux for milliseconds. Beside one busy program, that makes
@@ -186,36 +217,47 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(action="default" if debugging else "ignore"):  # those of importing
             report = run(**options)
     except KeyboardInterrupt:
-        print(
-            "\nStopped. The same command resumes." if run in (finetune, convert, pretrain) else "\nStopped.",
-            file=sys.stderr,
-        )
+        show("\nStopped." + " The same command resumes." * (run in (finetune, convert, pretrain)), sys.stderr)
         return 130
     except Exception as error:
         if debugging:
             raise
-        print(f"transposer: {explain(error, run.__name__, options.get('out', '.'))}", file=sys.stderr)
+        show(f"transposer: {explain(error, run.__name__, options.get('out'))}", sys.stderr)
         return 1
-    if os.environ.get("RANK", "0") == "0":  # one report from several processes
-        print(report)
+    status = 0
+    if os.environ.get("RANK", "0") == "0" and (failure := show(report, sys.stdout)):  # one report from all processes
+        show(f"transposer: The command finished, but its report could not be printed ({failure}).", sys.stderr)
+        status = int(run is evaluate)  # whose only result is the report
     if "RANK" in os.environ:
         from accelerate import PartialState
 
-        # A thread of the group that outlives Python aborts the exit. They end only once no model holds the group.
+        # A process group's thread that outlives Python aborts the exit. Free the models, which hold the group, first.
         gc.collect()
         PartialState().destroy_process_group()
-    return 0
+    return status
 
 
-def explain(error: Exception, command: str, out: str) -> str:
+def is_disk_full(error: BaseException, out: str | None) -> bool:
+    """Libraries wrap this error in their own, and PyTorch's does not even name the cause."""
+    cause: BaseException | None = error
+    while cause is not None:
+        codes = (errno.ENOSPC, errno.EDQUOT)
+        if getattr(cause, "errno", None) in codes or any(os.strerror(code) in str(cause) for code in codes):
+            return True
+        cause = cause.__cause__ or cause.__context__
+    if out is None or not isinstance(error, RuntimeError):
+        return False
+    path = Path(out).expanduser().absolute()
+    return shutil.disk_usage(next(filter(os.path.exists, (path, *path.parents)))).free < MIN_FREE_BYTES
+
+
+def explain(error: Exception, command: str, out: str | None) -> str:
+    if is_disk_full(error, out):  # before any import, which may need the disk too
+        return f"The disk is full, so {out or command} is not finished. Free some space and repeat the command."
+
     from transposer_hf.extras import install_hint
     from transposer_hf.terminal import one_line
 
-    folder = next(folder for folder in (Path(out).absolute(), *Path(out).absolute().parents) if folder.exists())
-    # Each library has its own error for a full disk, and PyTorch's does not name the cause.
-    is_full = isinstance(error, RuntimeError) and shutil.disk_usage(folder).free < MIB
-    if is_full or os.strerror(errno.ENOSPC) in str(error):
-        return f"The disk is full, so {out} is not finished. Free some space and repeat the command."
     if isinstance(error, ModuleNotFoundError):
         return install_hint(error, command)
     return one_line(str(error) if isinstance(error, ValueError | OSError) else f"{type(error).__name__}: {error}")

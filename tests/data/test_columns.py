@@ -55,6 +55,14 @@ def test_a_usual_name_does_not_make_classes_the_text():
     assert find({"review": CLASSES, "Inhalt": PROSE}) == Columns(("Inhalt",), None, "review")
 
 
+@pytest.mark.parametrize("sparse", ["text", "comment", "Notiz"])
+def test_a_column_that_is_nearly_empty_does_not_compete(sparse):
+    prose, notes = [f"this is sentence number {row}" for row in range(200)], ["do check this", "ask Ada about it"]
+    table = {sparse: notes + [""] * 198, "Inhalt": prose, "Urteil": ["a", "b"] * 100, "Marke": [*"xxyy"] + [None] * 196}
+    assert find(table) == Columns(("Inhalt",), None, "Urteil")
+    assert find({sparse: table[sparse], "Nr": list(range(200))}, labelled=False).text == (sparse,)
+
+
 def test_given_names_win_in_any_letter_case():
     table = {"Subject": PROSE, "Body": PROSE, "text": PROSE, "label": CLASSES, "Desk": CLASSES}
     assert find(table, text=["subject", "BODY"], label="desk") == Columns(("Subject", "Body"), None, "Desk")

@@ -82,3 +82,9 @@ def test_a_script_without_spaces_is_tagged_by_character():
 
 def test_a_span_may_have_the_class_0():
     assert as_span({"start": 0, "end": 3, "label": 0}) == as_span([0, 3, 0]) == {"start": 0, "end": 3, "label": 0}
+
+
+def test_macro_f1_is_scikit_learns_over_the_classes_that_are_not_rare():
+    true, found = np.random.default_rng(0).choice([*"abcd"], (2, 100)).tolist()
+    expected = precision_recall_fscore_support(true, found, labels=[*"abc"], average="macro")[2]
+    assert Classification([*"abcd"], ["d"]).score(found, true)["macro_f1"] == pytest.approx(expected)

@@ -1,4 +1,7 @@
+import errno
 import inspect
+import io
+import os
 import re
 import sys
 from pathlib import Path
@@ -59,6 +62,51 @@ def test_a_missing_extra_gets_an_install_hint(monkeypatch, capsys):
     assert 'pip install ".[train]"' in capsys.readouterr().err
     with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[export\]"'):  # which brings `train` too
         transposer_hf.export("model", "out")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "labels"),
+    [
+        ("finetune --label a DATA --out o", ["a"]),
+        ("finetune --label a b c DATA --out o", ["a", "b", "c"]),
+        ("finetune DATA --label a b --out o", ["a", "b"]),
+        ("finetune --label a b --out o DATA", ["a", "b"]),
+        ("evaluate --label a MODEL DATA", ["a"]),
+        ("evaluate MODEL --label a b DATA", ["a", "b"]),
+        ("evaluate --label a MODEL --pair p DATA", ["a"]),
+    ],
+)
+def test_label_takes_several_columns_and_leaves_the_data(arguments, labels):
+    options = cli.parse(arguments.split())
+    assert (options["label"], options["data"], options.get("model", "MODEL")) == (labels, "DATA", "MODEL")
+
+
+class FullDisk(io.StringIO):
+    def write(self, _):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def test_a_finished_run_succeeds_whatever_becomes_of_its_report(monkeypatch, capsys):
+    def finetune(**_):
+        return "The label is 情感."
+
+    monkeypatch.setattr(cli, "finetune", finetune)
+    command, console = ["finetune", "a.csv", "--out", "model"], io.TextIOWrapper(io.BytesIO(), "cp1252", newline="")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", console)
+        assert cli.main(command) == 0
+        patch.setattr(sys, "stdout", FullDisk())
+        assert cli.main(command) == 0
+    assert console.buffer.getvalue() == b"The label is \\u60c5\\u611f.\n"
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "finished, but its report could not be printed" in line
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EDQUOT])
+def test_a_full_disk_is_named_whichever_error_wraps_it(code):
+    error = RuntimeError("An error occurred while generating the dataset")
+    error.__cause__ = OSError(code, "in another language")
+    assert cli.explain(error, "evaluate", None).startswith("The disk is full, so evaluate is not finished.")
 
 
 def test_the_version_is_the_changelogs_newest(capsys):

@@ -1,9 +1,11 @@
+import json
+
 import pytest
 from datasets import ClassLabel, Dataset, DatasetDict
 from sklearn.metrics import accuracy_score, f1_score
-from transformers import AutoConfig, pipeline
+from transformers import AutoConfig, AutoModelForSequenceClassification, pipeline
 
-from transposer_hf import evaluate, finetune
+from transposer_hf import evaluate, finetune, predict
 from transposer_hf.reports.evaluation import summary
 from transposer_hf.tasks import TASKS, Classification, MultiLabel, Regression, TokenClassification
 from transposer_hf.tasks.matching import match_labels
@@ -71,9 +73,64 @@ def test_labels_are_matched_by_name_or_else_by_order(kind, classes, cells, decla
     assert ([task.labels for task in matched.tasks], matched.cells) == (expected_classes, expected_cells)
 
 
-def test_a_match_by_order_is_shown(make_table, classifier):
+def test_a_match_by_order_is_shown(make_table, classifier, caplog):
     table = make_table(rows=10).map(lambda row: {"mood": int(row["label"] == "good")}, remove_columns="label")
     assert "matched by their order: 0 as bad, 1 as good." in summary(evaluate(classifier, table))
+    assert "0 as bad, 1 as good." in caplog.text
+
+
+def test_lists_of_zeros_and_ones_are_a_match_by_order():
+    assert match_labels([MultiLabel(["a", "b"])], [[1, 0]]).by_order == {"position 0": "a", "position 1": "b"}
+    assert not match_labels([MultiLabel(["0", "1"])], [[1, 0]]).by_order
+
+
+def test_a_model_and_its_baseline_leave_out_the_same_rare_classes():
+    tasks = [Classification(["a", "b", "c"]), Classification(["A", "B", "C"], rare_labels=["C"])]
+    assert [task.rare_labels for task in match_labels(tasks, ["a"]).tasks] == [["c"], ["c"]]
+
+
+def test_one_hot_columns_are_remembered_and_matched_by_name(tmp_path, make_table, transposer_folder, quick):
+    names = ["paris", "good", "ada"]
+    table = make_table("multi-label").map(lambda row: {name: int(name in row["label"]) for name in names})
+    finetune(table, tmp_path, model=transposer_folder, label=names, **quick | {"epochs": 6})
+    for label in (None, names[::-1]):
+        results = evaluate(tmp_path, table, label=label)
+        assert (results["models"]["model"]["scores"]["micro_f1"], results["by_order"]) == (1, {})
+    assert 'the label "ada", "good", "paris"' in summary(results)
+
+
+def test_a_stray_class_does_not_lower_macro_f1(tmp_path, make_table, transposer_folder, quick):
+    table = make_table().map(lambda row, at: {"label": "goood" if at == 130 else row["label"]}, with_indices=True)
+    splits = DatasetDict(train=table.select(range(120)), test=table.select(range(120, 160)))
+    for results in (finetune(splits, tmp_path, model=transposer_folder, **quick), evaluate(tmp_path, splits)):
+        scores = results["models"]["model"]["scores"]
+        assert scores == pytest.approx({"accuracy": 39 / 40, "macro_f1": (1 + 38 / 39) / 2})
+    assert "left out of macro F1, for having too few rows: 1." in summary(results)
+
+
+def test_a_label_studio_export_is_scored(make_table, classifier):
+    rows = make_table(rows=10)
+    tasks = [
+        {
+            "data": {"text": row["text"]},
+            "annotations": [{"result": [{"type": "choices", "value": {"choices": [row["label"]]}}]}],
+        }
+        for row in rows
+    ]
+    assert evaluate(classifier, Dataset.from_list(tasks))["models"]["model"]["scores"]["accuracy"] == 1
+
+
+def test_a_regressor_with_three_outputs_gives_three_numbers(tmp_path, bert_folder, word_tokenizer):
+    model = AutoModelForSequenceClassification.from_pretrained(bert_folder, num_labels=3, problem_type="regression")
+    for part in (model, word_tokenizer):
+        part.save_pretrained(tmp_path / "model")
+    table = Dataset.from_dict({"text": ["w1 good"], "label": [0.5]})
+    predict(tmp_path / "model", table, tmp_path / "out.jsonl")
+    logits = model(**word_tokenizer("w1 good", return_tensors="pt")).logits[0].tolist()
+    written = json.loads((tmp_path / "out.jsonl").read_text())
+    assert written == {"text": "w1 good", "label": 0.5, "prediction": pytest.approx(logits, abs=1e-5)}
+    with pytest.raises(ValueError, match="predicts 3 numbers"):
+        evaluate(tmp_path / "model", table)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +142,7 @@ def test_a_match_by_order_is_shown(make_table, classifier):
         (Classification(["1", "2", "3"]), [0, 1], 'no class "0"'),
         (MultiLabel(["a", "b"]), [[0, 1, 0]], "3 zeros and ones"),
         (TokenClassification(["O", "B-PER"]), [[[0, 1, "LOC"]]], 'no class "LOC"'),
-        (TokenClassification(["O", "U-PER"]), [[[0, 1, "PER"]]], "only with IOB tags"),
+        (TokenClassification(["NOUN", "PER"]), [[[0, 1, "PER"]]], "only with IOB tags"),
         (Regression(["value"]), [1, "high"], "needs numbers"),
     ],
 )

@@ -2,7 +2,7 @@
 
 import re
 
-# Names are in the form that `plain` gives. A group is tried only if the groups before it match nothing.
+# Names are written as `plain` returns them. A group is tried only if the groups before it match no column.
 TEXTS = (
     {"text", "tokens", "sentence"},
     {
@@ -12,8 +12,8 @@ TEXTS = (
     },
 )
 LABELS = (
-    {"label", "labels", "nertags", "answers", "entities", "spans"},
-    {"category", "class", "emotion", "goldlabel", "intent", "sentiment", "tag", "tags", "target", "topic"},
+    {"label", "labels", "nertags", "answers", "entities", "spans", "cats"},
+    {"category", "class", "emotion", "goldlabel", "intent", "sentiment", "tag", "tags", "target", "topic", "upos"},
     {"rating", "score", "stars"},
 )
 PAIRS = (

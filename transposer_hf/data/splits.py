@@ -9,8 +9,8 @@ from datasets import Dataset, DatasetDict
 
 from .columns import Columns
 
-SHARE = 0.1
-MAX_VALIDATION_ROWS = 2000  # it is scored many times in a run
+HELD_OUT_SHARE = 0.1
+MAX_VALIDATION_ROWS = 2000  # the validation rows are scored after every epoch
 MIN_TEXTS = 10
 
 
@@ -36,7 +36,7 @@ def hold_out(
     rng = np.random.default_rng(seed)
     keys = _text_keys(train, columns)
     labels = [str(cell) for cell in train[columns.label][:]] if stratify and columns.label else [""] * len(train)
-    shares = {"test": SHARE, "validation": min(SHARE, MAX_VALIDATION_ROWS / len(train))}
+    shares = {"test": HELD_OUT_SHARE, "validation": min(HELD_OUT_SHARE, MAX_VALIDATION_ROWS / len(train))}
     shares = {name: share for name, share in shares.items() if name not in given}
     destination = _assign(keys, labels, shares, rng) if shares else {}
 
@@ -77,7 +77,7 @@ def _text_keys(table: Dataset, columns: Columns) -> list[bytes]:
 def _assign(
     keys: list[bytes], labels: list[str], shares: dict[str, float], rng: np.random.Generator
 ) -> dict[bytes, str]:
-    """The split of each text that leaves train."""
+    """Choose the texts to hold out, and return the split of each."""
     label_of = dict(zip(keys, labels, strict=True))
     texts = list(label_of)
     if len(texts) < MIN_TEXTS:
@@ -87,7 +87,8 @@ def _assign(
         )
     order = [texts[index] for index in _interleave(list(label_of.values()), rng)]
     copies = Counter(keys)
-    order.sort(key=lambda key: copies[key] > max(1, SHARE * len(keys) / 2))  # or one text could be most of a score
+    # Hold out a text with very many copies last, because it alone would decide the score.
+    order.sort(key=lambda key: copies[key] > max(1, HELD_OUT_SHARE * len(keys) / 2))
 
     place = {key: index for index, key in enumerate(order)}
     last: dict[str, int] = {}  # each class keeps its last text in train
@@ -106,6 +107,7 @@ def _assign(
 
 
 def _sample(rows: list[int], labels: list[str], size: int, rng: np.random.Generator) -> list[int]:
+    """A stratified sample of `size` rows, with at least one of each class."""
     order = [rows[index] for index in _interleave([labels[row] for row in rows], rng)]
     firsts = set({labels[row]: row for row in reversed(order)}.values())
     if size < len(firsts):
@@ -115,7 +117,10 @@ def _sample(rows: list[int], labels: list[str], size: int, rng: np.random.Genera
 
 
 def _interleave(labels: Sequence[str], rng: np.random.Generator) -> list[int]:
-    """A random order in which every stretch has each class in proportion: a class is spread evenly over [0, 1)."""
+    """Shuffle the rows so that any run of them has each class in proportion.
+
+    Each class is spread evenly over [0, 1), and the rows are sorted by that position.
+    """
     members: dict[str, list[int]] = {}
     for index, label in enumerate(labels):
         members.setdefault(label, []).append(index)

@@ -8,7 +8,7 @@ from typing import Any
 from huggingface_hub import EvalResult, ModelCardData
 
 from ..tasks import Classification, QuestionAnswering, Task, TokenClassification
-from ..tasks.cells import first_classes
+from ..tasks.cells import list_names
 from .cards import code_block, write_card
 from .tables import Rows, duration, escape, markdown_table, parameters, text_table
 
@@ -23,8 +23,7 @@ TITLES = {
     "pearson": "Pearson",
     "spearman": "Spearman",
 }
-MOST_LABELS, MOST_IN_MATRIX = 100, 20  # classes that a card lists
-MOST_SHOWN = 8  # in a terminal
+MAX_CARD_CLASSES, MAX_MATRIX_CLASSES, MAX_PRINTED_CLASSES = 100, 20, 8
 
 
 def comparison(results: Results) -> Rows:
@@ -47,14 +46,16 @@ def comparison(results: Results) -> Rows:
 def describe_columns(columns: Results) -> str:
     pair = f', the pair "{columns["pair"]}"' if columns["pair"] else ""
     text = " with ".join(f'"{name}"' for name in columns["text"])
-    return f'The text is {text}{pair}, and the label "{columns["label"]}".'
+    labels = [columns["label"]] if isinstance(columns["label"], str) else columns["label"]
+    label = list_names([f'"{name}"' for name in labels], MAX_PRINTED_CLASSES)
+    return f"The text is {text}{pair}, and the label {label}."
 
 
 def describe_plan(results: Results) -> str:
     """What was found in the data, so that a wrong guess shows before the training."""
     labels, classes = results["labels"], ""
     if results["task"] not in ("regression", "question-answering"):
-        classes = f" into {len(labels):,} classes ({first_classes(labels, MOST_SHOWN)})"
+        classes = f" into {len(labels):,} classes ({list_names(labels, MAX_PRINTED_CLASSES)})"
     return (
         f"{describe_columns(results['columns'])} The task is {results['task']}{classes}. "
         f"Training rows: {results['rows']['train']:,}. Epochs: {results['recipe']['epochs']:g}."
@@ -66,12 +67,18 @@ def describe_skipped(results: Results) -> str:
     return f" Rows left out: {skipped}." if skipped else ""
 
 
+def describe_rare(results: Results) -> str:
+    rare = results["models"]["model"].get("rare_labels")
+    return f" Classes left out of macro F1, for having too few rows: {len(rare):,}." if rare else ""
+
+
 def describe_rows(results: Results) -> str:
     rows = results["rows"]
     return (
         f"Scores are on {rows['test']:,} test rows. {rows['train']:,} other rows trained each model, "
         f"and {rows['validation']:,} chose its best epoch."
         + describe_skipped(results)
+        + describe_rare(results)
         + ("" if results["recipe"]["pretrained"] else " Training started from random weights, with no pretraining.")
     )
 
@@ -82,11 +89,13 @@ def summary(results: Results) -> str:
 
 
 def confusion(counts: list[dict[str, Any]], names: list[str]) -> str:
-    if len(names) > MOST_IN_MATRIX:
+    if len(names) > MAX_MATRIX_CLASSES:
         errors = [
             [row["true"], row["predicted"], f"{row['rows']:,}"] for row in counts if row["true"] != row["predicted"]
         ]
-        return "The commonest errors:\n\n" + markdown_table([["true", "predicted", "rows"], *errors[:MOST_IN_MATRIX]])
+        return "The commonest errors:\n\n" + markdown_table(
+            [["true", "predicted", "rows"], *errors[:MAX_MATRIX_CLASSES]]
+        )
     cells = {(row["true"], row["predicted"]): row["rows"] for row in counts}
     rows = ([true, *(f"{cells.get((true, predicted), 0):,}" for predicted in names)] for true in names)
     return "A row for each true class, and a column for each predicted one:\n\n" + markdown_table([["", *names], *rows])
@@ -101,7 +110,7 @@ def breakdown(model: Results) -> dict[str, str]:
             for name, row in classes.items()
         ]
         header = ["class", "precision", "recall", "F1", "in the test rows"]
-        sections["By class"] = markdown_table([header, *rows[:MOST_LABELS]])
+        sections["By class"] = markdown_table([header, *rows[:MAX_CARD_CLASSES]])
     if "confusion" in model:
         sections["Confusion"] = confusion(model["confusion"], list(classes))
     if kept := model["by_confidence"]:
@@ -175,8 +184,8 @@ def write_finetuning_card(folder: Path, name: str, task: Task, results: Results,
     }
     sections |= breakdown(model)
     if isinstance(task, Classification | TokenClassification):
-        more = len(task.labels) - MOST_LABELS
-        listed = ", ".join(map(escape, task.labels[:MOST_LABELS])) + (f" and {more:,} more" if more > 0 else "")
+        more = len(task.labels) - MAX_CARD_CLASSES
+        listed = ", ".join(map(escape, task.labels[:MAX_CARD_CLASSES])) + (f" and {more:,} more" if more > 0 else "")
         sections["Labels"] = f"The model chooses among: {listed}."
     sections["Limits"] = (
         "The scores come from one run, on rows like the training rows. Expect less on other kinds of text, "

@@ -17,12 +17,12 @@ from .calibration import Decisions
 from .cells import class_key
 from .examples import Example
 
-CONFIDENCES = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
+CONFIDENCE_THRESHOLDS = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 ClassFigures = dict[str, dict[str, float]]  # for each class: precision, recall, f1 and count
 
 
 def class_figures(found: set[Any], true: set[Any]) -> ClassFigures:
-    """Each item is a tuple of a class and where it is."""
+    """Precision, recall and F1 by class. Each predicted or true item is a tuple: its class, then its position."""
     right, given, count = (Counter(item[0] for item in items) for items in (found & true, found, true))
     return {
         name: {
@@ -108,21 +108,26 @@ class Task(ABC):
     def select(self, output: Any, mask: Tensor) -> Tensor:
         return output["logits"]
 
+    def metric_options(self) -> dict[str, Any]:
+        """Keyword arguments for the metric's `compute`."""
+        return {}
+
     def score(self, predictions: Sequence[Any], references: Sequence[Any]) -> dict[str, float]:
-        scores = self.metric(keep_in_memory=True).compute(predictions=list(predictions), references=list(references))
+        metric = self.metric(keep_in_memory=True)
+        scores = metric.compute(predictions=list(predictions), references=list(references), **self.metric_options())
         return {name: float(value) for name, value in scores.items()}
 
     def decisions(self, example: Example, values: np.ndarray) -> Decisions:
-        """The choices that the model makes about an example with targets, for calibration."""
+        """For calibration: the logits of each choice made for a labelled example, and the right options."""
         return np.empty((0, 1)), np.empty(0, int)
 
     def by_class(self, predictions: Sequence[Any], references: Sequence[Any]) -> ClassFigures:
         return {}
 
     def details(self, outputs: Sequence[tuple[Any, ...]], references: Sequence[Any]) -> dict[str, Any]:
-        """The figures by class, and the scores of the rows that are left when less certain ones are set aside."""
+        """The figures by class, and the scores of the rows above each confidence threshold."""
         predictions, kept = [output[0] for output in outputs], []
-        for least in CONFIDENCES if "score" in self.outputs else ():
+        for least in CONFIDENCE_THRESHOLDS if "score" in self.outputs else ():
             if rows := [row for row, output in enumerate(outputs) if output[1] >= least]:
                 scores = self.score(*([column[row] for row in rows] for column in (predictions, references)))
                 kept.append({"least_score": least, "share": len(rows) / len(outputs), "scores": scores})
@@ -133,4 +138,4 @@ class Task(ABC):
         return {"scores": self.score([output[0] for output in outputs], references)} | self.details(outputs, references)
 
     def finish(self, model: nn.Module) -> None:  # noqa: B027
-        """Change a trained model, if need be, so that its outputs mean the same without this task object."""
+        """Adjust a trained model before it is saved, so that its outputs need no decoding by this task."""

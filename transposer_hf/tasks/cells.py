@@ -1,71 +1,64 @@
-"""The cells of a table, which hold whatever someone typed, as names, numbers and lists."""
+"""Label cells as the names of classes."""
 
-import ast
-import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3})+(,\d+|\.\d{3}))")
+from ..data.parsing import as_literal, as_number
+
+MAX_QUOTED_CHARACTERS = 80
+# NumPy prints only the ends of an array of more than 1,000 items.
+SHORTENED_ARRAY = re.compile(r"\[\s*(\S+\s+){3}\.\.\.(\s+\S+){3}\]")
 
 
-def is_blank(cell: Any) -> bool:
-    if isinstance(cell, str):
-        return not cell.strip()
-    return cell is None or (isinstance(cell, float) and math.isnan(cell))
+def quoted(cell: Any) -> str:
+    """The start of a cell, for a message."""
+    text = str(cell)
+    return f'"{text[:MAX_QUOTED_CHARACTERS]}{"..." * (len(text) > MAX_QUOTED_CHARACTERS)}"'
 
 
-def as_number(cell: Any) -> float | None:
-    """A finite number, written with a decimal point or comma."""
-    text = str(cell).strip().replace(",", ".")
-    return float(text) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", text) else None
-
-
-def check_numbers(cells: Sequence[Any]) -> None:
-    """Refuse a column of numbers in which a comma or a point may group thousands."""
-    texts = {str(cell).strip() for cell in cells}
-    grouped = {text for text in texts if GROUPED.fullmatch(text)}
-    if not grouped or any(as_number(text) is None for text in texts - grouped):
-        return
-    has_decimal_comma = any("," in text for text in texts - grouped)  # such as 0,5, which settles 1,200 too
-    if unclear := [text for text in grouped if as_number(text) is None or not has_decimal_comma]:
-        raise ValueError(
-            f'The label "{min(unclear)}" may have a thousands separator. Write numbers without one and with a '
-            "decimal point, or pass --task classification if they are classes."
-        )
-
-
-def as_literal(cell: Any) -> Any:
-    """The list or dictionary that a CSV file holds as text, or else the cell itself."""
-    if isinstance(cell, str) and cell.strip().startswith(("[", "{")):
-        try:
-            value = ast.literal_eval(cell.strip())
-        except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-            return cell
-        return value if isinstance(value, list | dict) else cell
-    return cell
-
-
-def spelling(cell: Any) -> str:
-    """A class as its user wrote it. A column with gaps turns 1 into 1.0 on its way through pandas."""
+def as_text(cell: Any) -> str:
+    """A cell as its user wrote it. A column with gaps turns 1 into 1.0 on its way through pandas."""
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+
+
+def as_list(cell: Any) -> list[Any] | None:
+    """The items of a list, also of one written as text. None for any other cell."""
+    if isinstance(cell, str) and SHORTENED_ARRAY.fullmatch(cell):
+        raise ValueError(f"The list {quoted(cell)} was shortened when it was saved. Save the data as JSON or Parquet.")
+    value = as_literal(cell)
+    return value if isinstance(value, list) else None
+
+
+def class_name(cell: Any) -> str:
+    """A cell as the name of one class. Text that reads as a flat list can be a name, such as the range `[0, 10]`."""
+    value = as_list(cell) or as_literal(cell)
+    parts = value if isinstance(value, list) and isinstance(cell, str) else [value]
+    if any(isinstance(part, dict | list | tuple) for part in parts):
+        raise ValueError(
+            f"The label {quoted(cell)} is a list or an object, where the name of one class is expected. "
+            "Give each row a name or a flat list of names, or choose another column with --label."
+        )
+    return as_text(cell)
 
 
 def class_key(cell: Any) -> str:
     """Equal for all spellings of one class: `Spam`, `spam` and `spam `, or `1` and `1.0`."""
-    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", " ".join(spelling(cell).casefold().split()))
+    text = unicodedata.normalize("NFC", as_text(cell).casefold())
+    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", " ".join(text.split()))
 
 
 def find_classes(cells: Iterable[Any], names: Sequence[str] = ()) -> list[str]:
     """The declared names in their order, then every other class, sorted, in its commonest spelling."""
     found: dict[str, str] = {}
-    for name, _ in Counter(map(spelling, cells)).most_common():
+    for name, _ in Counter(map(class_name, cells)).most_common():
         found.setdefault(class_key(name), name)
     others = found.keys() - set(map(class_key, names))
     return [*names, *(found[key] for key in sorted(others, key=lambda key: (as_number(key) or 0, key)))]
 
 
-def first_classes(names: Sequence[str], most: int) -> str:
-    """For a message."""
-    return ", ".join(names[:most]) + ", ..." * (len(names) > most)
+def list_names(names: Sequence[str], limit: int) -> str:
+    """The first `limit` names, for a message."""
+    return ", ".join(names[:limit]) + ", ..." * (len(names) > limit)

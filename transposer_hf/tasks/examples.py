@@ -8,7 +8,7 @@ import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 Text = str | list[str]  # a list holds the words of a text that is tagged word by word
-CHUNK = 256  # texts tokenized at once; the tokenizer's own records are far larger than an `Example`
+TEXTS_PER_CHUNK = 256  # bounds memory, since the tokenizer's own records are far larger than an `Example`
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Example:
     inputs: dict[str, np.ndarray]  # [L] each: the arguments of `forward`
     tokens: np.ndarray  # [T] the positions of the tokens of the last text: `pair`, or else `text`
     spans: np.ndarray  # [T, 2] the characters of each of those tokens
-    cut: bool
+    cut: bool  # whether the text was truncated
     targets: dict[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -41,8 +41,8 @@ def encode(
 ) -> Iterator[Example]:
     """Tokenize the texts whole, or up to `limit` tokens."""
     rows = list(zip(texts, pairs or [None] * len(texts), strict=True))
-    for start in range(0, len(rows), CHUNK):
-        chunk = rows[start : start + CHUNK]
+    for start in range(0, len(rows), TEXTS_PER_CHUNK):
+        chunk = rows[start : start + TEXTS_PER_CHUNK]
         strings: list[Any] = [joined(text) if pair is None else (joined(text), pair) for text, pair in chunk]
         whole = tokenizer(strings, truncation=False, verbose=False)
         for index, (text, pair) in enumerate(chunk):

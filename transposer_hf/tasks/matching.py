@@ -4,21 +4,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from . import guess_task
 from .base import Task
-from .cells import check_numbers, class_key, find_classes, first_classes
+from .cells import class_key, find_classes, list_names
+from .classification import Classification, single_class
 from .entity_spans import EntitySpans, spans_of
-from .multi_label import MultiLabel, are_indicators, members
+from .guessing import holds_spans
+from .multi_label import MultiLabel, are_indicators, classes_in
 from .question_answering import QuestionAnswering
-from .regression import Regression
-from .token_classification import TokenClassification, as_words, mark_entities
+from .regression import Regression, check_thousands
+from .token_classification import TokenClassification, as_tags, entity_types, is_iob
 
-MOST_LISTED = 12
-TRUTHS = {"false": "0", "true": "1"}
+MAX_LISTED_CLASSES = 12
+BOOLEAN_NUMBERS = {"false": "0", "true": "1"}
 
 
 class Matched(NamedTuple):
-    tasks: list[Task]  # each model's, with one spelling for a class
+    tasks: list[Task]  # each model's task, with the classes spelled alike in all of them
     cells: list[Any]
     by_order: dict[str, str]  # each label or class that was matched by its number alone, and what it was read as
 
@@ -31,7 +32,7 @@ def check_known(found: Sequence[str], classes: Sequence[str]) -> None:
     known = keys(classes)
     if unknown := [name for name in found if class_key(name) not in known]:
         raise ValueError(
-            f'A model has no class "{unknown[0]}". Its classes are: {first_classes(classes, MOST_LISTED)}. '
+            f'A model has no class "{unknown[0]}". Its classes are: {list_names(classes, MAX_LISTED_CLASSES)}. '
             "Give the labels these names, or choose another column with --label."
         )
 
@@ -42,14 +43,17 @@ def numbering(found: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
     if any(map(str.isdecimal, keys(classes))):  # such as 1 to 5 stars
         numbers = {class_key(name): name for name in classes}
     if len(classes) == 2:
-        numbers |= {truth: numbers[number] for truth, number in TRUTHS.items() if number in numbers}
+        numbers |= {truth: numbers[number] for truth, number in BOOLEAN_NUMBERS.items() if number in numbers}
     if keys(found) <= keys(classes) or not keys(found) <= numbers.keys():
         return {}
     return {key: numbers[key] for key in map(class_key, found)}
 
 
 def match_classes(tasks: list[Task], rows: list[list[Any]], declared: Sequence[str]) -> Matched:
-    """By name, or else by order: that which the data declares, or the first model's. A row lists its labels."""
+    """Match each row's list of labels to the classes by name, or else by order.
+
+    The order is the one that the data declares, or else that of the first model.
+    """
     found = find_classes(label for row in rows for label in row)
     numbers = {} if declared else numbering(found, tasks[0].labels)
     found, order = list(numbers.values()) or found, list(declared or tasks[0].labels)
@@ -61,19 +65,46 @@ def match_classes(tasks: list[Task], rows: list[list[Any]], declared: Sequence[s
             classes = order
         check_known(found, classes)
         matched.append(replace(task, labels=[spelled.setdefault(class_key(name), name) for name in classes]))
+    share_rare_labels(tasks, matched)
     spelled |= numbers
     return Matched(matched, [[spelled[class_key(label)] for label in row] for row in rows], by_order)
+
+
+def share_rare_labels(tasks: list[Task], matched: list[Task]) -> None:
+    """Leave the same classes out of every model's macro F1, under their matched names."""
+    rare = {
+        new_name
+        for task, renamed in zip(tasks, matched, strict=True)
+        for name, new_name in zip(task.labels, renamed.labels, strict=True)
+        if isinstance(task, Classification) and name in task.rare_labels
+    }
+    for task in matched:
+        if isinstance(task, Classification):
+            task.rare_labels = sorted(rare)
 
 
 def match_spans(tasks: list[Task], cells: list[Any]) -> Matched:
     found = find_classes(span["label"] for cell in cells for span in spans_of(cell))
     for task in tasks:
-        if not mark_entities(task.labels):
+        if not is_iob(task.labels):
             raise ValueError(
                 "Spans can be scored only with IOB tags, and a model has others. Give a tag for each word."
             )
-        check_known(found, list(dict.fromkeys(tag[2:] for tag in task.labels if tag != "O")))
+        check_known(found, entity_types(task.labels))
     return Matched([EntitySpans(task.labels) for task in match_classes(tasks, [], ()).tasks], cells, {})
+
+
+def match_indicators(tasks: list[Task], first: MultiLabel, cells: list[Any], declared: Sequence[str]) -> Matched:
+    """Lists with a 0 or 1 for each class name no class, so they follow the order of the first model's classes."""
+    if (width := len(classes_in(cells[0]))) != len(first.labels):
+        raise ValueError(
+            f"A row has {width} zeros and ones, and the model {len(first.labels)} classes. "
+            "Give one for each class, or list the names of each row's classes."
+        )
+    reader = replace(first, indicators=True)
+    matched = match_classes(tasks, [reader.read_label(cell, None, None) for cell in cells], declared)
+    positions = {f"position {index}": name for index, name in enumerate(first.labels) if name != str(index)}
+    return matched._replace(by_order=positions | matched.by_order)
 
 
 def match_filled(tasks: list[Task], cells: list[Any], declared: Sequence[str]) -> Matched:
@@ -81,21 +112,24 @@ def match_filled(tasks: list[Task], cells: list[Any], declared: Sequence[str]) -
     if isinstance(first, QuestionAnswering):
         return Matched(tasks, cells, {})
     if isinstance(first, Regression):  # also a reranker, whose labels may be true and false
-        cells = [TRUTHS.get(class_key(cell), cell) for cell in cells]
-        check_numbers(cells)
-        first.from_cells(cells)  # refuses a word
+        if outputs := [len(task.labels) for task in tasks if len(task.labels) > 1]:
+            raise ValueError(
+                f"A model predicts {outputs[0]} numbers for each text, and `evaluate` scores one. "
+                "Use `predict` to get them all."
+            )
+        cells = [BOOLEAN_NUMBERS.get(class_key(cell), cell) for cell in cells]
+        check_thousands(cells)
+        first.from_cells(cells)  # raises if a label is not a number
         return Matched(tasks, cells, {})
     if isinstance(first, TokenClassification):
-        if guess_task([], cells) is EntitySpans:
+        if holds_spans(cells):
             return match_spans(tasks, cells)
-        return match_classes(tasks, list(map(as_words, cells)), declared)
+        return match_classes(tasks, list(map(as_tags, cells)), declared)
     if isinstance(first, MultiLabel):
-        if are_indicators(rows := list(map(members, cells))):
-            if len(rows[0]) != len(first.labels):
-                raise ValueError(f"A row has {len(rows[0])} zeros and ones, and the model {len(first.labels)} classes.")
-            rows = [replace(first, indicators=True).read_label(row, None, None) for row in rows]
-        return match_classes(tasks, rows, declared)
-    matched = match_classes(tasks, [[cell] for cell in cells], declared)
+        if are_indicators(cells):
+            return match_indicators(tasks, first, cells, declared)
+        return match_classes(tasks, list(map(classes_in, cells)), declared)
+    matched = match_classes(tasks, [[single_class(cell)] for cell in cells], declared)
     return matched._replace(cells=[row[0] for row in matched.cells])
 
 

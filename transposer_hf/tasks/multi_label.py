@@ -8,14 +8,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from datasets import List, Value
 from scipy.special import expit
-from sklearn.metrics import f1_score
-from sklearn.preprocessing import MultiLabelBinarizer
 
+from ..data.parsing import Choices, is_blank
 from .base import ClassFigures, Metric, Task, class_figures
 from .calibration import Decisions
-from .cells import as_literal, class_key, find_classes, is_blank
-from .classification import Classification
+from .cells import as_list, class_key, class_name, find_classes, quoted
+from .classification import Classification, find_rare, macro_f1
 from .examples import Example
+
+SEPARATOR = re.compile(r"[,;|]")
+INDICATORS = {"0": False, "1": True, "false": False, "true": True}
 
 
 class SetScores(Metric):
@@ -23,27 +25,32 @@ class SetScores(Metric):
 
     columns: ClassVar = {"predictions": List(Value("string")), "references": List(Value("string"))}
 
-    def _compute(self, predictions: list[list[str]], references: list[list[str]]) -> dict[str, float]:
-        binarizer = MultiLabelBinarizer().fit(predictions + references)
-        true, predicted = binarizer.transform(references), binarizer.transform(predictions)
-        by_class = [f1_score(a, b, zero_division=0) for a, b in zip(true.T, predicted.T, strict=True)]
+    def _compute(
+        self, predictions: list[list[str]], references: list[list[str]], rare_labels: Sequence[str] = ()
+    ) -> dict[str, float]:
+        found, true = as_pairs(predictions), as_pairs(references)
         return {
-            "micro_f1": 2 * (true & predicted).sum() / max(true.sum() + predicted.sum(), 1),
-            "macro_f1": sum(by_class) / max(len(by_class), 1),
+            "micro_f1": 2 * len(found & true) / max(len(found) + len(true), 1),
+            "macro_f1": macro_f1(class_figures(found, true), rare_labels),
         }
 
 
-def members(cell: Any) -> list[Any]:
-    """A list, or text such as `sport; politics`."""
-    value = as_literal(cell)
-    items = value if isinstance(value, list) else re.split(r"[,;|]", str(cell).strip("[] "))
+def as_pairs(rows: Sequence[Sequence[str]]) -> set[tuple[str, int]]:
+    return {(name, row) for row, names in enumerate(rows) for name in names}
+
+
+def classes_in(cell: Any) -> list[Any]:
+    """The items of a list, or of text such as `sport; politics`."""
+    if (items := as_list(cell)) is None:
+        items = SEPARATOR.split(class_name(cell).strip("[] "))
     return [item for item in items if not is_blank(item)]
 
 
-def are_indicators(rows: Sequence[Sequence[Any]]) -> bool:
-    """Whether each row holds a 0 or a 1 for every class."""
-    found = {class_key(item) for row in rows for item in row}
-    return found == {"0", "1"} and {len(row) for row in rows} == {len(rows[0])} != {1}
+def are_indicators(cells: Sequence[Any]) -> bool:
+    """Whether each cell is a list with a 0 or a 1 for every class."""
+    rows = [[] if isinstance(cell, Choices) else classes_in(cell) for cell in cells]
+    found = {INDICATORS.get(class_key(item)) for row in rows for item in row}
+    return found == {False, True} and {len(row) for row in rows} == {len(rows[0])} != {1}
 
 
 @dataclass
@@ -57,17 +64,23 @@ class MultiLabel(Classification):
 
     @classmethod
     def from_cells(cls, cells: Sequence[Any], names: Sequence[str] = ()) -> Self:
-        rows = [members(cell) for cell in cells]
-        if are_indicators(rows):
+        rows = [classes_in(cell) for cell in cells]
+        if are_indicators(cells):
             return cls([str(index) for index in range(len(rows[0]))], indicators=True)
-        if len(labels := find_classes((item for row in rows for item in row), names)) < 2:
+        items = [item for row in rows for item in row]
+        if len(labels := find_classes(items, names)) < 2 or not items:
             raise ValueError("The lists of labels hold fewer than two classes. Choose a column with --label.")
-        return cls(labels)
+        if len(set(map(len, rows))) == 1 and any(isinstance(item, float) and item % 1 for item in items):
+            raise ValueError(
+                f"The labels are lists of decimal numbers, such as {quoted(cells[0])}, and a model learns one number "
+                "or a set of classes. Give each row one number, or a 0 or 1 for each class."
+            )
+        return cls(labels, find_rare(labels, list(map(class_key, items))))
 
     def read_label(self, cell: Any, text: Any, pair: str | None) -> Any:
-        keys = [class_key(item) for item in members(cell)]
+        keys = [class_key(item) for item in classes_in(cell)]
         if self.indicators:
-            return [label for label, key in zip(self.labels, keys, strict=True) if key == "1"]
+            return [label for label, key in zip(self.labels, keys, strict=True) if INDICATORS[key]]
         return sorted({self.by_key[key] for key in keys}, key=self.label2id.__getitem__)
 
     def targets(self, example: Example, label: Any) -> dict[str, Any]:
@@ -81,7 +94,6 @@ class MultiLabel(Classification):
         return np.stack([np.zeros_like(values), values], 1), example.targets["labels"].astype(int)
 
     def by_class(self, predictions: Sequence[Any], references: Sequence[Any]) -> ClassFigures:
-        sides = (predictions, references)
-        return class_figures(*({(name, row) for row, names in enumerate(rows) for name in names} for rows in sides))
+        return class_figures(as_pairs(predictions), as_pairs(references))
 
     details = Task.details  # sets have no confusion matrix

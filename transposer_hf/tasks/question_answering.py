@@ -15,12 +15,14 @@ from scipy.special import log_softmax
 from torch import Tensor
 from transformers import AutoModelForQuestionAnswering, PreTrainedConfig
 
+from ..data.parsing import as_literal, as_number, is_blank
+from ..storage.heads import head_of
 from .base import Metric, Task
 from .calibration import Decisions
-from .cells import as_literal, is_blank, spelling
+from .cells import as_text, quoted
 from .examples import Example
 
-LONGEST_ANSWER = 30  # tokens
+MAX_ANSWER_TOKENS = 30
 
 
 def answer_words(answer: str) -> list[str]:
@@ -29,9 +31,35 @@ def answer_words(answer: str) -> list[str]:
     return re.sub(r"\b(a|an|the)\b", " ", bare).split()
 
 
-def overlap(predicted: list[str], true: list[str]) -> float:
+def word_f1(predicted: list[str], true: list[str]) -> float:
     shared = (Counter(predicted) & Counter(true)).total()
     return 2 * shared / (len(predicted) + len(true)) if shared else 0.0
+
+
+def is_answer(label: Any) -> bool:
+    """Whether a label is SQuAD's `{"text": [...], "answer_start": [...]}`, or a list with an object for each answer."""
+    if isinstance(label, list):
+        return any(isinstance(item, dict) and "answer_start" in item for item in label)
+    return isinstance(label, dict) and "text" in label
+
+
+def answers_in(cell: Any) -> list[tuple[Any, Any]]:
+    """Each answer's text, and its offset if one is given."""
+    value = as_literal(cell)
+    answers: list[tuple[Any, Any]] = []
+    for item in value if isinstance(value, list) else [value]:
+        record = item if isinstance(item, dict) else {"text": item}
+        if "text" not in record:
+            raise ValueError(f'its answer {quoted(cell)} has no "text"')
+        texts, starts = (x if isinstance(x, list) else [x] for x in (record["text"], record.get("answer_start")))
+        answers += zip_longest(texts, starts)
+    return answers
+
+
+def nearest_occurrence(answer: str, context: str, offset: int) -> int:
+    """Offsets are often a little off, as when a tool counted an emoji or a line break as two characters."""
+    before, after = context.rfind(answer, 0, offset + len(answer)), context.find(answer, offset)
+    return min((start for start in (before, after) if start >= 0), key=lambda start: abs(start - offset))
 
 
 class AnswerScores(Metric):
@@ -48,7 +76,7 @@ class AnswerScores(Metric):
             for predicted, answers in zip(predictions, references, strict=True)
         ]
         return {
-            "f1": sum(max(overlap(predicted, answer) for answer in true) for predicted, true in rows) / len(rows),
+            "f1": sum(max(word_f1(predicted, answer) for answer in true) for predicted, true in rows) / len(rows),
             "exact_match": sum(predicted in true for predicted, true in rows) / len(rows),
         }
 
@@ -65,25 +93,20 @@ class QuestionAnswering(Task):
         return cls(["start", "end"])
 
     def suits_head(self, config: PreTrainedConfig) -> bool:
-        return "".join(config.architectures or []).endswith("ForQuestionAnswering")
+        return head_of(config) == "QuestionAnswering"
 
     def read_label(self, cell: Any, text: Any, pair: str | None) -> Any:
         """SQuAD's record, or the answer as plain text. An answer that is not in the context is no label."""
         assert pair is not None
-        value = as_literal(cell)
-        record = value if isinstance(value, dict) else {"text": value}
-        answers, starts = (
-            item if isinstance(item, list) else [item] for item in (record.get("text"), record.get("answer_start"))
-        )
-        found = []
-        for item, start in zip_longest(answers, starts):
-            if not is_blank(item) and (answer := spelling(item)) in pair:
-                stated = isinstance(start, int) and start >= 0 and pair.startswith(answer, start)
-                found.append((answer, start if stated else pair.index(answer)))
+        found = [
+            (answer, nearest_occurrence(answer, pair, int(min(max(as_number(start) or 0, 0), len(pair)))))
+            for item, start in answers_in(cell)
+            if not is_blank(item) and (answer := as_text(item)) in pair
+        ]
         return {"text": [answer for answer, _ in found], "answer_start": [at for _, at in found]} if found else None
 
     def targets(self, example: Example, label: Any) -> dict[str, Any]:
-        """The first answer's tokens, or the first token of all if that answer was cut off."""
+        """The first answer's tokens, or position 0 if that answer was truncated."""
         start = label["answer_start"][0]
         tokens = example.tokens_in(start, start + len(label["text"][0]))
         first, last = tokens[[0, -1]] if len(tokens) else (0, 0)
@@ -103,7 +126,7 @@ class QuestionAnswering(Task):
         if example.pair is None or not len(example.tokens):
             return "", 0.0
         starts, ends = log_softmax(values[example.tokens], axis=0).T
-        ends = np.pad(ends, (0, LONGEST_ANSWER - 1), constant_values=-np.inf)
-        spans = starts[:, None] + sliding_window_view(ends, LONGEST_ANSWER)  # [first token, further tokens]
+        ends = np.pad(ends, (0, MAX_ANSWER_TOKENS - 1), constant_values=-np.inf)
+        spans = starts[:, None] + sliding_window_view(ends, MAX_ANSWER_TOKENS)  # [first token, further tokens]
         first, further = np.unravel_index(spans.argmax(), spans.shape)
         return example.pair[example.spans[first, 0] : example.spans[first + further, 1]], float(np.exp(spans.max()))

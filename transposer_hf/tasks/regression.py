@@ -1,5 +1,6 @@
 """One number for a text or a pair of texts."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -12,10 +13,27 @@ from sklearn.metrics import root_mean_squared_error
 from torch import nn
 from transformers import PreTrainedConfig
 
+from ..data.parsing import as_number
 from ..storage.heads import last_linear
 from .base import Metric, Task
-from .cells import as_number
+from .cells import quoted
 from .examples import Example
+
+GROUPED_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3})+(,\d+|\.\d{3}))")
+
+
+def check_thousands(cells: Sequence[Any]) -> None:
+    """Refuse a column of numbers in which a comma or a point may group thousands."""
+    texts = {str(cell).strip() for cell in cells}
+    grouped = {text for text in texts if GROUPED_NUMBER.fullmatch(text)}
+    if not grouped or any(as_number(text) is None for text in texts - grouped):
+        return
+    has_decimal_comma = any("," in text for text in texts - grouped)  # 0,5 shows that 1,200 is a decimal too
+    if unclear := [text for text in grouped if as_number(text) is None or not has_decimal_comma]:
+        raise ValueError(
+            f"The label {quoted(min(unclear))} may have a thousands separator. Write numbers without one and with a "
+            "decimal point, or pass --task classification if they are classes."
+        )
 
 
 class Correlation(Metric):
@@ -34,7 +52,7 @@ class Correlation(Metric):
 
 @dataclass
 class Regression(Task):
-    """The head learns standard scores, so that one recipe suits stars and prices."""
+    """The head learns standard scores, so that one learning rate suits labels of any scale."""
 
     mean: float = 0.0
     deviation: float = 1.0
@@ -49,7 +67,10 @@ class Regression(Task):
     def from_cells(cls, cells: Sequence[Any], names: Sequence[str] = ()) -> Self:
         numbers = np.array([as_number(cell) for cell in cells], float)
         if np.isnan(numbers).any():
-            raise ValueError(f'Regression needs numbers, but one label is "{cells[np.isnan(numbers).argmax()]}".')
+            raise ValueError(
+                f"Regression needs numbers, but one label is {quoted(cells[np.isnan(numbers).argmax()])}. Write plain "
+                "numbers without units, or pass --task classification if the labels are classes."
+            )
         return cls(["value"], float(numbers.mean()), float(numbers.std()) or 1.0)
 
     def suits_head(self, config: PreTrainedConfig) -> bool:
@@ -62,7 +83,9 @@ class Regression(Task):
         return {"labels": np.float32((label - self.mean) / self.deviation)}
 
     def decode(self, example: Example, values: np.ndarray) -> tuple[Any, ...]:
-        return (float(values[0]) * self.deviation + self.mean,)
+        """A number, or a list of them from a model with several outputs."""
+        numbers = [float(value) * self.deviation + self.mean for value in values]
+        return (numbers if len(numbers) > 1 else numbers[0],)
 
     @torch.no_grad()
     def finish(self, model: nn.Module) -> None:

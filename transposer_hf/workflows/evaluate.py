@@ -1,5 +1,6 @@
 """Score a trained model on labelled rows, beside another."""
 
+import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -15,12 +16,15 @@ from tqdm.auto import tqdm
 from ..data import Columns
 from ..data.tables import Data, data_name, open_data, rows_to_score, splits_to_score
 from ..engine.scope import command_scope
+from ..reports.evaluation import describe_order
 from ..runtime.predictor import Predictor, blocks, columns_for
 from ..storage.loading import public_name
 from ..tasks import MultiLabel, Regression, Task
 from ..tasks.matching import match_labels
-from ..tasks.rows import class_names, read_labels
+from ..tasks.rows import class_names, drop_missing_numbers, read_labels
 from .tables import check_pair, labelled_columns, labelled_rows
+
+logger = logging.getLogger(__name__)
 
 
 def score(predictor: Predictor, task: Task, rows: Dataset, columns: Columns) -> tuple[dict[str, Any], list[Any]]:
@@ -49,7 +53,7 @@ def evaluate(
     baseline: str | Path | None = None,
     text: Sequence[str] = (),
     pair: str | None = None,
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
     encoding: str | None = None,
 ) -> dict[str, Any]:
     """Score `model`, and `baseline` if given, on the labelled rows of `data`. Nothing is trained or written.
@@ -67,7 +71,7 @@ def evaluate(
     source, tables = data_name(data), open_data(data, encoding)
     first = tables.get("train", rows_to_score(tables))  # a test split may have no label column
     columns = columns_for(predictors[0].config, first, source, text, pair, label, labelled=True)
-    label = str(columns.label)
+    label = columns.label or ""
     for split in splits_to_score(tables):
         cells = read_labels(tables[split], label, split)
         if any(cell is not None for cell in cells):
@@ -80,7 +84,10 @@ def evaluate(
     check_pair(type(tasks[0]), columns)
     for predictor in predictors:
         predictor.check_lengths(table, columns, source)
-    tasks, cells, by_order = match_labels(tasks, cells, class_names(table, label))
+    declared = class_names(table, label)
+    tasks, cells, by_order = match_labels(tasks, drop_missing_numbers(cells, [*tasks[0].labels, *declared]), declared)
+    if by_order:
+        logger.warning(describe_order(by_order))
     if not len(rows := labelled_rows(table, columns, cells, tasks[0], skipped, split if len(tables) > 1 else "test")):
         raise ValueError(f"No row of {source} has both a text and a label. Choose columns with --text and --label.")
 
