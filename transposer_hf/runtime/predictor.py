@@ -14,6 +14,7 @@ from torch import nn
 from transformers import AutoModel, PreTrainedConfig
 
 from ..data import Columns, find_columns
+from ..data.columns import column_names
 from ..storage.exports import EXPORT_RECORD, GRAPH_FILES, changed_since_export, weight_files
 from ..storage.files import find_file, read_json
 from ..storage.loading import as_encoder, load_config, load_model, load_tokenizer, resolve_model
@@ -56,7 +57,7 @@ def columns_for(
     """The given columns, or those that the model was trained on, or else the likeliest."""
     trained = getattr(config, "columns", None)
     if trained is not None:
-        present = {name.casefold() for name in table.column_names}
+        present = {name.casefold() for name in column_names(table)}
         if not text and (len(trained["text"]) > 1 or trained["text"][0].casefold() in present):
             text = trained["text"]
         labels = [trained["label"]] if isinstance(trained["label"], str) else trained["label"]
