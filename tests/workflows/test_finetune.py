@@ -53,6 +53,12 @@ def test_each_task_is_found_learned_saved_and_predicted(tmp_path, make_table, tr
     assert len(printed) == 1
 
 
+def test_several_label_columns_are_one_hot(tmp_path, make_table, bert_folder):
+    table = make_table().map(lambda row: {cue: int(cue in row["text"]) for cue in ("good", "ada")})
+    results = finetune(table, tmp_path, model=bert_folder, label=["good", "ada"], epochs=1)
+    assert (results["task"], set(results["labels"])) == ("multi-label", {"good", "ada"})
+
+
 def test_the_baseline_cuts_long_texts_and_the_transposer_does_not(tmp_path, make_table, transposer_folder, bert_folder):
     filler = " ".join(["w1"] * 40)
     data = make_table().map(lambda row: {"text": f"{filler} {row['text']}"})
