@@ -15,7 +15,7 @@ import pyarrow
 import torch
 from accelerate import PartialState
 
-from transposer_hf.model.operations_transposer import Linear
+from transposer_hf.model.mixers_transposer import Linear
 from transposer_hf.runtime.timing import in_turns
 
 from .speed import MIB

@@ -72,7 +72,7 @@ class FusedBert(nn.Module):
     def __init__(self, bert: Any) -> None:
         super().__init__()
         self.embeddings, self.layers = bert.embeddings, bert.encoder.layer
-        self.heads = bert.config.num_attention_heads
+        self.config, self.heads = bert.config, bert.config.num_attention_heads
         projections = [[getattr(x.attention.self, name) for name in ("query", "key", "value")] for x in self.layers]
         self.weights = nn.ParameterList(torch.cat([x.weight for x in three]).T.contiguous() for three in projections)
         self.biases = nn.ParameterList(torch.cat([x.bias for x in three]) for three in projections)

@@ -24,7 +24,7 @@ from transformers import AutoModel, BertConfig, BertModel, PreTrainedModel, set_
 from training.jobs import parser, provenance, record
 from training.sources import load
 from transposer_hf import TransposerModel
-from transposer_hf.model.operations_transposer import Linear
+from transposer_hf.model.mixers_transposer import Linear
 from transposer_hf.runtime.timing import ROWS, Batch, in_turns, median_ratio, passes, sample_batches
 from transposer_hf.storage.loading import load_model, load_tokenizer
 

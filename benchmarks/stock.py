@@ -60,7 +60,7 @@ def write_form(source: str, form: str, folder: Path) -> None:
     network, tokenizer = load_model(AutoModel, source), load_tokenizer(source)
     example = example_batch(tokenizer)
     if form == INT8:
-        quantise(network, network.get_input_embeddings())
+        quantise(network, example)
     graph: Any = FusedBert(network) if form == FUSED else network
     (folder / form).mkdir(parents=True, exist_ok=True)
     outputs = ["sentence_embedding", "last_hidden_state"]

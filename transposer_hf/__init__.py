@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from transformers import AutoTokenizer
+
 from .extras import install_hint
 from .model.configuration_transposer import TransposerConfig
 from .model.modeling_transposer import (
@@ -16,7 +18,9 @@ from .model.modeling_transposer import (
     TransposerModel,
     TransposerPreTrainedModel,
 )
+from .runtime import kernels
 from .storage.packaged import pretrained
+from .storage.tokenizer import TransposerTokenizer
 
 if TYPE_CHECKING:
     from .distill.losses import Recipe as Recipe
@@ -44,6 +48,9 @@ __all__ = [
 ]
 
 __version__ = "0.1.0"
+
+AutoTokenizer.register(TransposerConfig, TransposerTokenizer)
+kernels.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -19,7 +19,7 @@ from transformers import (
 )
 
 from transposer_hf import TransposerForCausalLM, TransposerForConditionalGeneration, TransposerModel
-from transposer_hf.model.layout_transposer import Layout
+from transposer_hf.model.decoding_transposer import CausalBatch
 
 from . import reference
 from .tiny import MIXERS, VOCABULARY, build, config, pad, texts
@@ -219,7 +219,7 @@ def test_slots_gathered_from_the_source_equal_the_reference():
     model = translator()
     mixer, x, source = model.decoder.layers[0].cross_mixer, torch.randn(5, 24).double(), torch.randn(1, 9, 24).double()
     mask = torch.arange(9)[None] >= 2
-    found = mixer.recall(x, Layout(torch.ones(1, 5).long(), None, model.config), mixer.remember(source, mask), mask)
+    found = mixer(x, CausalBatch(torch.ones(1, 5).long(), None, model.config, x.dtype, None), source, mask)
     expected = reference.source_slots(reference.weights(mixer), model.config, x.numpy(), source[0, 2:].numpy())
     assert_close(found, torch.tensor(expected))
 
@@ -278,3 +278,17 @@ def test_seq2seq_trainer_teaches_it_and_generates(tmp_path, word_tokenizer):
     trainer.train()
     found = trainer.predict(rows).predictions
     assert word_tokenizer.batch_decode(found, skip_special_tokens=True) == ["w1 good", "w3 w2 bad", "ada"]
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_trainer_reports_the_mean_loss_of_the_predicted_tokens(side, tmp_path):
+    model, rows = build(TransposerForCausalLM), texts(3, 11, 2, 4)
+    logits = torch.cat([model(row[None]).logits[0, :-1] for row in rows])
+    expected = F.cross_entropy(logits, torch.cat([row[1:] for row in rows])).item()
+    batch = pad(rows, side)
+    batch["labels"] = batch["input_ids"].where(batch["attention_mask"] == 1, -100)
+    table = [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
+    args = TrainingArguments(tmp_path, max_steps=1, use_cpu=True, save_strategy="no", prediction_loss_only=True)
+    trainer = Trainer(model, args, train_dataset=table, eval_dataset=table)
+    assert trainer.evaluate()["eval_loss"] == pytest.approx(expected, abs=1e-4)
+    assert trainer.train().training_loss == pytest.approx(expected, abs=1e-4)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from datasets import Dataset
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import AutoPeftModelForSequenceClassification, LoraConfig, PeftModel, get_peft_model
 from sentence_transformers import (
     CrossEncoder,
     CrossEncoderTrainer,
@@ -14,7 +14,7 @@ from sentence_transformers import (
 )
 from sentence_transformers.sentence_transformer.losses import CosineSimilarityLoss
 from torch.testing import assert_close
-from transformers import BertTokenizer, set_seed
+from transformers import AutoModelForSequenceClassification, BertTokenizer, set_seed
 
 from transposer_hf import TransposerForSequenceClassification
 
@@ -71,3 +71,36 @@ def test_lora_trains_saves_and_merges(tmp_path):
     with torch.no_grad():
         assert_close(loaded(**batch).logits, expected, atol=1e-4, rtol=0)
         assert_close(loaded.merge_and_unload()(**batch).logits, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("way", ["PeftModel", "AutoPeftModel", "transformers", "merged"])
+def test_an_adapter_brings_the_pooling_that_its_head_was_trained_on(way, folder, tmp_path):
+    base, batch = AutoModelForSequenceClassification.from_pretrained(folder, pooling="max"), pad(texts(9, 40))
+    model = get_peft_model(base, LoraConfig(task_type="SEQ_CLS", target_modules="all-linear", init_lora_weights=False))
+    model.save_pretrained(adapter := tmp_path / "adapter")
+    if way == "AutoPeftModel":
+        loaded = AutoPeftModelForSequenceClassification.from_pretrained(adapter)
+    elif way == "transformers":
+        loaded = AutoModelForSequenceClassification.from_pretrained(adapter)
+    else:
+        loaded = PeftModel.from_pretrained(AutoModelForSequenceClassification.from_pretrained(folder), adapter)
+    if way == "merged":
+        loaded.merge_and_unload().save_pretrained(tmp_path / "merged")
+        loaded = AutoModelForSequenceClassification.from_pretrained(tmp_path / "merged")
+    assert_close(loaded(**batch).logits, model.eval()(**batch).logits, atol=1e-4, rtol=0)
+
+
+def test_each_of_two_adapters_keeps_its_pooling(folder, tmp_path):
+    batch, expected = pad(texts(9, 40)), {}
+    for pooling in ("max", "first"):
+        base = AutoModelForSequenceClassification.from_pretrained(folder, pooling=pooling)
+        model = get_peft_model(base, LoraConfig(task_type="SEQ_CLS", target_modules="all-linear")).eval()
+        model.save_pretrained(tmp_path / pooling)
+        expected[pooling] = model(**batch).logits
+    model = PeftModel.from_pretrained(
+        AutoModelForSequenceClassification.from_pretrained(folder), tmp_path / "max", "max"
+    )
+    model.load_adapter(tmp_path / "first", "first")
+    for pooling in ("first", "max"):
+        model.set_adapter(pooling)
+        assert_close(model(**batch).logits, expected[pooling])

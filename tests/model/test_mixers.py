@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from torch.testing import assert_close
 
-from transposer_hf.model import operations_transposer, pieces_transposer
+from transposer_hf.model import batching_transposer
 from transposer_hf.model.layers_transposer import sinusoids
+from transposer_hf.model.mixers_transposer import Linear
+from transposer_hf.runtime import kernels
 
 from . import reference
 from .tiny import build, pad, texts
@@ -52,7 +54,7 @@ def test_transposition_equals_the_float64_reference(lengths, side, window, globa
     model = build(window_size=window, num_global_heads=global_heads, kernel_size=kernel)
     rows = texts(*lengths)
     batch = pad(rows, side)
-    with torch.set_grad_enabled(grad):  # without gradients, temporaries are overwritten
+    with torch.set_grad_enabled(grad):
         states = model(**batch).last_hidden_state.detach()
     for row, mask, result in zip(rows, batch["attention_mask"], states, strict=True):
         np.testing.assert_allclose(result[mask == 1], reference.encoder(model, row), atol=1e-4)
@@ -72,7 +74,7 @@ def test_transposition_equals_the_float64_reference(lengths, side, window, globa
 def test_pieces_give_the_result_of_the_whole(lengths, side, window, kernel, piece):
     model, batch = build(window_size=window, kernel_size=kernel), pad(texts(*lengths), side, extra=not any(lengths))
     whole = model(**batch, output_hidden_states=True)
-    with torch.no_grad(), patch.object(pieces_transposer, "CPU_PIECE", piece):
+    with torch.no_grad(), patch.object(batching_transposer, "CPU_PIECE_TOKENS", piece):
         assert_close(model(**batch, output_hidden_states=True).to_tuple(), whole.to_tuple(), atol=1e-4, rtol=0)
 
 
@@ -89,9 +91,9 @@ def test_a_long_text_never_meets_a_linear_layer_whole():
 @pytest.mark.parametrize("rows", [1, 16, 200])
 @pytest.mark.parametrize("onednn", [False, True])
 def test_every_linear_kernel_is_the_plain_one(monkeypatch, rows, onednn):
-    monkeypatch.setattr(operations_transposer, "ONEDNN", onednn and torch.backends.mkldnn.is_available())
-    monkeypatch.setattr(operations_transposer, "MANY_PRODUCTS", 0)
-    layer, x = operations_transposer.Linear(128, 48), torch.randn(rows, 128, requires_grad=True)
+    monkeypatch.setattr(kernels, "USE_ONEDNN", onednn and torch.backends.mkldnn.is_available())
+    monkeypatch.setattr(kernels, "ONEDNN_TRAINING_MIN_MULTIPLIES", 0)
+    layer, x = Linear(128, 48), torch.randn(rows, 128, requires_grad=True)
     ours, plain = layer(x), torch.nn.Linear.forward(layer, x)
     with torch.no_grad():
         assert_close((layer(x), ours), (plain, plain), atol=1e-5, rtol=0)
@@ -107,7 +109,7 @@ def test_padding_from_calloc_changes_nothing(monkeypatch, dtype):
         return states, torch.autograd.grad(states.sin().sum(), model.embeddings.words.weight)
 
     expected = states_and_gradient()
-    monkeypatch.setattr(operations_transposer, "MANY_BYTES", 0)
+    monkeypatch.setattr(batching_transposer, "LAZY_ZEROS_MIN_BYTES", 0)
     assert_close(states_and_gradient(), expected)
 
 

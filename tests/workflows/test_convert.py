@@ -18,8 +18,8 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer, BertTokenizer
 from transposer_cli import main
 from transposer_hf import convert, predict
 from transposer_hf.data.corpus import Corpus
-from transposer_hf.distill.batches import Lessons
-from transposer_hf.distill.losses import Distiller, Recipe, error
+from transposer_hf.distill.batches import DistillationBatches
+from transposer_hf.distill.losses import Distiller, Recipe, relative_error
 from transposer_hf.distill.student import FAMILIES, first_student
 from transposer_hf.distill.teacher import Teacher
 from transposer_hf.engine import budget, trainer
@@ -161,7 +161,9 @@ def test_kept_attention_is_not_disturbed_by_fitting(tmp_path):
 @pytest.mark.parametrize("head", ["MaskedLM", None])
 def test_only_a_masked_model_learns_from_masks(head, tmp_path, text):
     save_teacher(tmp_path, head=head)
-    batch = Lessons(Corpus([read_source(text, (), None)]), Teacher.open(tmp_path), RECIPE.mix, tokens=4000)[0]
+    batch = DistillationBatches(Corpus([read_source(text, (), None)]), Teacher.open(tmp_path), RECIPE.mix, tokens=4000)[
+        0
+    ]
     share = (batch["input_ids"] == 4).sum() / batch["attention_mask"].sum()
     assert 0.05 < share < 0.1 if head else share == 0
 
@@ -169,7 +171,7 @@ def test_only_a_masked_model_learns_from_masks(head, tmp_path, text):
 def test_a_join_is_one_text_to_the_student_and_many_to_the_teacher(tmp_path, text):
     save_teacher(tmp_path)
     teacher = Teacher.open(tmp_path)
-    batch = Lessons(Corpus([read_source(text, (), None)]), teacher, {"join": 1}, tokens=900)[0]
+    batch = DistillationBatches(Corpus([read_source(text, (), None)]), teacher, {"join": 1}, tokens=900)[0]
     alone = [row[mask == 1] for row, mask in zip(batch["input_ids"], batch["attention_mask"], strict=True)]
     student, count = first_student(teacher.twin, 3, ()), len(alone) // len(batch["joined_mask"])
     ours, theirs = [], []
@@ -180,7 +182,7 @@ def test_a_join_is_one_text_to_the_student_and_many_to_the_teacher(tmp_path, tex
         theirs += [teacher.model(row[None])[0][0, part] for row, part in zip(rows, parts, strict=True)]
     distiller = Distiller(student, teacher.twin, None, Recipe(inner_weight=0, output_weight=0), fit=False)
     assert len(ours) > 1 and count >= 8
-    assert_close(distiller(**batch)["loss"], error(torch.cat(ours), torch.cat(theirs)))
+    assert_close(distiller(**batch)["loss"], relative_error(torch.cat(ours), torch.cat(theirs)))
 
 
 def test_a_pair_teacher_changes_what_pairs_teach_and_nothing_else(tmp_path, text):
@@ -188,13 +190,13 @@ def test_a_pair_teacher_changes_what_pairs_teach_and_nothing_else(tmp_path, text
     save_teacher(tmp_path / "cross", head="SequenceClassification")
     save_teacher(tmp_path / "shallow", num_hidden_layers=2)
     teacher, corpus = Teacher.open(tmp_path / "teacher"), Corpus([read_source(text, (), None)])
-    student, cross = first_student(teacher.twin, 3, ()), teacher.companion(tmp_path / "cross")
+    student, cross = first_student(teacher.twin, 3, ()), teacher.load_pair_teacher(tmp_path / "cross")
     for kind in ("pair", "sentence"):
-        batch = Lessons(corpus, teacher, {kind: 1}, tokens=100)[0]
+        batch = DistillationBatches(corpus, teacher, {kind: 1}, tokens=100)[0]
         plain, taught = (Distiller(student, teacher.twin, None, RECIPE, False, x)(**batch) for x in (None, cross))
         assert taught["loss"] > plain["loss"] if kind == "pair" else taught["loss"] == plain["loss"]
     with pytest.raises(ValueError, match="depth"):
-        teacher.companion(tmp_path / "shallow")
+        teacher.load_pair_teacher(tmp_path / "shallow")
 
     recipe = replace(RECIPE, pair_teacher=str(tmp_path / "cross"), mix={"pair": 1, "join": 1})
     args = training_arguments(tmp_path, max_steps=4, use_cpu=True)

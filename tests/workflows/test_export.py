@@ -145,7 +145,7 @@ def test_int8_that_loses_the_neighbours_is_refused_however_high_its_cosine(tmp_p
     shift.data += 10  # every two texts now have a cosine above 0.98
     model.save_pretrained(tmp_path / "model")
     transformers.AutoTokenizer.from_pretrained(moods / "model").save_pretrained(tmp_path / "model")
-    monkeypatch.setattr(workflow, "quantise", lambda _, words: words.weight.data.zero_())
+    monkeypatch.setattr(workflow, "quantise", lambda encoder, _: encoder.get_input_embeddings().weight.data.zero_())
     with pytest.raises(ValueError, match=r"nearest neighbours kept is only 0\.[0-4]"):
         export(tmp_path / "model", tmp_path / "out", int8=True, data=make_table())
 

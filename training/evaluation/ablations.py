@@ -20,7 +20,7 @@ from transformers import set_seed
 
 from transposer_hf import TransposerConfig, TransposerForTokenClassification
 from transposer_hf.data.corpus import Corpus
-from transposer_hf.distill.batches import Lessons
+from transposer_hf.distill.batches import DistillationBatches
 from transposer_hf.distill.losses import Distiller, Recipe
 from transposer_hf.distill.student import first_student
 from transposer_hf.distill.teacher import Teacher
@@ -76,10 +76,12 @@ def corpora(root: Path | None) -> tuple[Corpus, Corpus]:
 def fit(variant: str, root: Path | None) -> dict[str, Any]:
     set_seed(0)
     teacher, recipe = Teacher.open(TEACHER), Recipe()
-    lessons, held_back = (Lessons(corpus, teacher, recipe.mix, tokens=recipe.tokens) for corpus in corpora(root))
+    training_batches, held_back = (
+        DistillationBatches(corpus, teacher, recipe.mix, tokens=recipe.tokens) for corpus in corpora(root)
+    )
     student: Any = first_student(teacher.twin, teacher.twin.config.num_hidden_layers, ())
     distiller = Distiller(student, teacher.twin.to(PartialState().device), None, recipe, fit=True)
-    train(distiller, distiller.rates(), variant, lessons, FIT_STEPS)
+    train(distiller, distiller.rates(), variant, training_batches, FIT_STEPS)
     error = fmean(float(output["loss"]) for output in outputs(distiller, held_back, HELD_BACK_BATCHES))
     return {"error": error, "steps": FIT_STEPS, "tokens_a_step": recipe.tokens, "data": FIT_TEXT}
 

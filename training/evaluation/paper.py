@@ -23,9 +23,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoModel
 
 from transposer_hf import TransposerConfig, TransposerModel
+from transposer_hf.model.batching_transposer import Batch
 from transposer_hf.model.configuration_transposer import MIXERS
 from transposer_hf.model.layers_transposer import sinusoids
-from transposer_hf.model.layout_transposer import Layout
 from transposer_hf.reports.figures import heatmaps, png
 from transposer_hf.reports.tables import markdown_table
 from transposer_hf.storage.files import write_json
@@ -91,17 +91,20 @@ def run(setting: Setting, seed: int, positions: bool) -> tuple[Tensor, Tensor]:
         "num_hidden_layers": 1,
     }
     config = TransposerConfig(mixers=setting.mixer, vocab_size=1, intermediate_size=1, **shape)
-    mixer, layout = TransposerModel(config).get_submodule("layers.0.mixer"), Layout(IDS[None], None, config)
+    mixer, batch = (
+        TransposerModel(config).get_submodule("layers.0.mixer"),
+        Batch(IDS[None], None, config, torch.float32),
+    )
     for module in mixer.modules():
         if isinstance(module, nn.Linear):
             module.reset_parameters()  # PyTorch's default scale; at BERT's, an untrained layer adds next to nothing
     optimizer = torch.optim.Adam(mixer.parameters(), LEARNING_RATE, fused=True)
     for _ in range(STEPS * setting.trained):
         optimizer.zero_grad()
-        (1 - F.cosine_similarity(x, mixer(x, layout) + setting.residual * x)).mean().backward()
+        (1 - F.cosine_similarity(x, mixer(x, batch) + setting.residual * x)).mean().backward()
         optimizer.step()
     with torch.no_grad():
-        return x, mixer(x, layout)
+        return x, mixer(x, batch)
 
 
 def similarities(states: Tensor) -> Tensor:
@@ -179,7 +182,7 @@ def claims() -> str:
         for length in (2048, 256):
             x = torch.randn(length, config.hidden_size, requires_grad=True)
             with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-                y = mixer(x, Layout(torch.arange(length)[None], None, config))
+                y = mixer(x, Batch(torch.arange(length)[None], None, config, x.dtype))
             operations.append(counter.get_total_flops())
         sizes = torch.autograd.grad(y[0].sum(), x)[0].norm(dim=1)
         count = sum(weight.numel() for weight in mixer.parameters())
@@ -191,7 +194,7 @@ def claims() -> str:
 
 def draw() -> Figure:
     """Seed 0 of the central setting, with each mixer."""
-    figure = Figure((13, 19), layout="constrained")
+    figure = Figure((13, 19), batch="constrained")
     axes = figure.subplots(4, 3, height_ratios=[1.7, 1.7, 1, 1])
     for row, mixer in enumerate(("paper", "transposition")):
         (x, z), (placed, placed_z) = (run(replace(CENTRE, mixer=mixer), 0, positions) for positions in (False, True))

@@ -18,7 +18,7 @@ GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 JOINED = (8, 32)  # the fewest and most paragraphs in a join
 
 
-class Lessons(Dataset[dict[str, Tensor]]):
+class DistillationBatches(Dataset[dict[str, Tensor]]):
     """Endless padded batches. Each depends on the seed and its number alone, so that a run can resume anywhere.
 
     Args:

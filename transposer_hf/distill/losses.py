@@ -1,16 +1,16 @@
 """Training the student: first each layer alone on the teacher's states, then the whole model on its own."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from ..model.layout_transposer import Layout
+from ..model.batching_transposer import Batch
 from ..model.mixers_transposer import Transposition
 from ..model.modeling_transposer import Encoded, TransposerModel
 
@@ -46,10 +46,10 @@ class Recipe:
         return cls(learning_rate=cls.learning_rate / width, **options)
 
 
-def error(ours: Tensor, theirs: Tensor) -> Tensor:
-    """The squared error as a share of the target's mean square."""
-    theirs = theirs.float()
-    return F.mse_loss(ours.float(), theirs) / theirs.square().mean().clamp(min=1e-12)
+def relative_error(ours: Tensor, target: Tensor, weights: Tensor | float = 1.0) -> Tensor:
+    """The squared error as a share of the target's square. Rows count by their `weights`, so padding not at all."""
+    target = target.float()
+    return ((ours.float() - target).square() * weights).sum() / (target.square() * weights).sum().clamp(min=1e-12)
 
 
 class Distiller(nn.Module):
@@ -100,41 +100,47 @@ class Distiller(nn.Module):
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor, joined_mask: Tensor | None = None
     ) -> dict[str, Tensor]:
-        layout = Layout(input_ids, attention_mask, self.student.config)
-        self.tokens += len(layout.text)
+        """With `joined_mask`, the student reads several of the teacher's rows as one text."""
+        batch = self.batch_of(input_ids, attention_mask)
+        self.tokens += attention_mask.sum()
 
         def states(encoder: TransposerModel) -> list[Tensor]:
-            found = [encoder.embeddings(input_ids, token_type_ids, None, layout)]
+            found = [encoder.embed(batch, input_ids, token_type_ids)]
             for layer in encoder.layers:
-                found.append(layer(found[-1], layout))
+                found.append(layer(found[-1], batch))
             return found
 
         with torch.no_grad():
             targets = itemgetter(*self.bounds)(states(self.teacher.base_model))
         if joined_mask is not None:
-            kept = layout.pack(joined_mask.view_as(attention_mask)).nonzero().squeeze(1)
-            targets = [target.index_select(0, kept) for target in targets]
             input_ids, token_type_ids = input_ids.view_as(joined_mask), token_type_ids.view_as(joined_mask)
-            layout = Layout(input_ids, joined_mask, self.student.config)
+            separate, batch = batch, self.batch_of(input_ids, joined_mask)
+            targets = [batch.pack(separate.unpack(target).view(*joined_mask.shape, -1)) for target in targets]
+        real = batch.pack(batch.mask[..., None])  # [N, 1]
+        state_error = partial(relative_error, weights=real)
         if self.fit:
-            outputs = [layer(x, layout) for layer, x in zip(self.student.layers, targets, strict=False)]
-            return {"loss": torch.stack(list(map(error, outputs, targets[1:]))).mean()}
+            outputs = [layer(x, batch) for layer, x in zip(self.student.layers, targets, strict=False)]
+            return {"loss": torch.stack(list(map(state_error, outputs, targets[1:]))).mean()}
 
         outputs = states(self.student)[1:]
-        *inner, last = map(error, outputs, targets[1:])
-        results = map(error, self.results(outputs[-1], layout), self.results(targets[-1], layout))
-        inner_error = sum(inner) / max(len(inner), 1)
-        loss = last + self.recipe.inner_weight * inner_error + self.recipe.output_weight * sum(results)
+        *inner, last = map(state_error, outputs, targets[1:])
+        loss = last + self.recipe.inner_weight * sum(inner) / max(len(inner), 1)
+        results = zip(self.results(outputs[-1], batch), self.results(targets[-1], batch), strict=True)
+        result_error = relative_error if self.head in POOLED_HEADS else state_error
+        loss = loss + self.recipe.output_weight * sum(result_error(*pair) for pair in results)
         if self.maps and token_type_ids.any():
             with torch.no_grad():
                 others = itemgetter(*self.bounds)(states(self.pair_teacher.base_model))[1:]
-            errors = [error(project(x), other) for project, x, other in zip(self.maps, outputs, others, strict=True)]
-            loss = loss + self.recipe.pair_weight * torch.stack(errors).mean()
+            projected = [project(x) for project, x in zip(self.maps, outputs, strict=True)]
+            loss = loss + self.recipe.pair_weight * torch.stack(list(map(state_error, projected, others))).mean()
         return {"loss": loss}
 
-    def results(self, states: Tensor, layout: Layout) -> list[Tensor]:
+    def batch_of(self, input_ids: Tensor, mask: Tensor) -> Batch:
+        return Batch(input_ids, mask, self.student.config, self.student.dtype)
+
+    def results(self, states: Tensor, batch: Batch) -> list[Tensor]:
         """What users take from the last states: the pooled vector, the logits, or both."""
         if self.head in POOLED_HEADS:
-            pooled = self.teacher.base_model.pool(Encoded(states, layout))
+            pooled = self.teacher.base_model.pool(Encoded(states, batch))
             return [pooled, self.teacher.classifier(pooled)] if self.head else [pooled]
         return [] if self.head == "MaskedLM" else [self.teacher.classifier(states)]

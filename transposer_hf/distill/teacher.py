@@ -15,6 +15,7 @@ from ..storage.files import LICENCES, copy_files, find_file, write_json
 from ..storage.heads import head_of
 from ..storage.loading import load_config, load_tokenizer, load_weights, opening, resolve_model
 from ..storage.sentence_files import SentenceFiles
+from ..storage.tokenizer import save_unlimited_tokenizer
 from ..tasks.embedding import POOLINGS
 from .student import FAMILIES, as_transposer
 
@@ -71,7 +72,7 @@ class Teacher:
             )
         return cls(source, bert.eval(), as_transposer(bert, head, pooling), load_tokenizer(model), head, files)
 
-    def companion(self, model: str) -> Any:
+    def load_pair_teacher(self, model: str) -> Any:
         """Load a second teacher, for pairs. It must read the same batches, and match this one layer by layer."""
         other = self.open(model)
         fields = ("num_hidden_layers", "hidden_size", "type_vocab_size")
@@ -102,7 +103,7 @@ class Teacher:
         path = find_file(self.source, "README.md")
         return (path and metadata_load(path)) or {}
 
-    def save_around(self, student: PreTrainedModel, folder: Path) -> None:
+    def save_tokenizer_and_modules(self, student: PreTrainedModel, folder: Path) -> None:
         """Save the tokenizer and any sentence-transformers modules, with no length limit but the student's own."""
         limited = student.config.positions == "learned"
         self.tokenizer.model_max_length = student.config.num_positions if limited else VERY_LARGE_INTEGER
@@ -110,7 +111,7 @@ class Teacher:
         self.tokenizer.backend_tokenizer.no_padding()
         for name in SAVED_CALL:
             self.tokenizer.init_kwargs.pop(name, None)
-        self.tokenizer.save_pretrained(folder)
+        save_unlimited_tokenizer(self.tokenizer, folder)
 
         copy_files(self.source, [*self.sentence_files.names, *LICENCES], folder)
         for name, settings in self.sentence_files.without_length_limits().items():

@@ -1,4 +1,4 @@
-"""The embeddings and the layer around a mixer. Both work on packed tokens, and their norms are BERT's."""
+"""The embeddings, and the layer around a mixer. Their norms and residuals are BERT's."""
 
 from typing import Any
 
@@ -8,11 +8,9 @@ from transformers.activations import ACT2FN
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .configuration_transposer import TransposerConfig
-from .decoding_transposer import CAUSAL_CLASSES, SOURCE_CLASSES, CausalLayout
-from .layout_transposer import Layout
-from .mixers_transposer import MIXER_CLASSES, Transposition
-from .operations_transposer import Linear, plain_inference, reuse
-from .pieces_transposer import Piece
+from .decoding_transposer import CAUSAL_CLASSES, SOURCE_CLASSES, CausalBatch
+from .mixers_transposer import MIXER_CLASSES, Linear
+from .texts_transposer import Groups
 
 
 def layer_norm(config: TransposerConfig, wanted: bool = True) -> nn.Module:
@@ -25,16 +23,16 @@ def activation(name: str) -> nn.Module:
 
 
 def sinusoids(places: Tensor, size: int, base: float) -> Tensor:
-    """Sines at even features and cosines at odd ones: [N] -> [N, size], in float32."""
-    angles = places[:, None] * base ** (-torch.arange(0, size, 2, device=places.device) / size)
-    return torch.stack([angles.sin(), angles.cos()], 2).flatten(1)[:, :size]
+    """Sines at even features and cosines at odd ones: [...] -> [..., size], in float32."""
+    angles = places[..., None] * base ** (-torch.arange(0, size, 2, device=places.device) / size)
+    return torch.stack([angles.sin(), angles.cos()], -1).flatten(-2)[..., :size]
 
 
 class TransposerEmbeddings(nn.Module):
     def __init__(self, config: TransposerConfig) -> None:
         super().__init__()
         size, self.kind, self.base = config.hidden_size, config.positions, config.position_base
-        self.scale = size**0.5 if config.scale_embedding else None
+        self.scale = size**0.5 if config.scale_embedding else 1.0
         self.words = nn.Embedding(config.vocab_size, size, config.pad_token_id)
         self.types = nn.Embedding(config.type_vocab_size, size) if config.type_vocab_size else None
         # Without positions, two rows tell a text's first token from the others.
@@ -43,34 +41,15 @@ class TransposerEmbeddings(nn.Module):
         self.norm = layer_norm(config, config.embedding_norm)
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
 
-    def forward(self, words: Tensor, types: Tensor | None, places: Tensor | None, layout: Layout) -> Tensor:
-        """`words` are padded ids or embeddings; `types` and `places` are [B, L] or [1, L]."""
-
-        def pack(ids: Tensor) -> Tensor:
-            return layout.pack(ids.expand(layout.batch, -1))
-
-        def add(x: Tensor, rows: Tensor) -> Tensor:
-            return torch.add(x, rows, out=reuse(rows))
-
-        x = self.words(layout.pack(words)) if words.ndim == 2 else layout.pack(words)
-        if self.scale:
-            x = x * self.scale
+    def forward(self, words: Tensor, types: Tensor | None, places: Tensor) -> Tensor:
+        """Ids [B, L] or their embeddings [B, L, D] -> [B, L, D]. `places` count each text's real tokens."""
+        x = (self.words(words) if words.ndim == 2 else words) * self.scale  # a new tensor, so it may be added to
         if self.types is not None:
-            x = add(x, self.types(torch.zeros_like(layout.place) if types is None else pack(types)))
-        if places is not None and self.kind == "none":
-            raise ValueError('`position_ids` were given, but this model has `positions="none"`. Leave them out.')
-        places = layout.place if places is None else pack(places)
+            x += self.types(places.new_zeros(1, 1) if types is None else types)
         if self.positions is None:
-            x = x + sinusoids(places, x.shape[1], self.base).to(x.dtype)
-        elif self.kind == "none":
-            x = add(x, self.positions(places.clamp(max=1)))
-        elif layout.traced or layout.longest <= self.positions.num_embeddings:
-            x = add(x, self.positions(places))
+            x += sinusoids(places, x.shape[2], self.base).to(x.dtype)
         else:
-            raise ValueError(
-                f"A text has {layout.longest} tokens, but the learned table has `num_positions`="
-                f'{self.positions.num_embeddings}. Shorten it, or use a model with `positions` "none" or "sinusoidal".'
-            )
+            x += self.positions(places.clamp(max=1) if self.kind == "none" else places)
         return self.dropout(self.norm(x))
 
 
@@ -83,45 +62,27 @@ class TransposerLayer(GradientCheckpointingLayer):
         self.mixer = CAUSAL_CLASSES[name](config, index) if config.is_decoder else MIXER_CLASSES[name](config)
         self.mixer_norm = layer_norm(config)
         self.up = Linear(config.hidden_size, config.intermediate_size)
-        self.activation, self.is_gelu = activation(config.hidden_act), config.hidden_act == "gelu"
+        self.activation = activation(config.hidden_act)
         self.down = Linear(config.intermediate_size, config.hidden_size)
         self.norm = layer_norm(config)
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
 
-    def forward(self, x: Tensor, layout: Layout, pieces: list[Piece] | None = None) -> Tensor:
-        if pieces and isinstance(self.mixer, Transposition):
-            return self.mixer.in_pieces(x, layout, pieces, self.finish)
-        return self.finish(x, self.mixer(x, layout))
-
-    def finish(self, x: Tensor, update: Tensor) -> Tensor:
-        """All that follows the mixer, which acts on each token alone."""
-        return self.feed_forward(self.mixer_norm(self.add(x, update)))
-
-    def add(self, x: Tensor, update: Tensor) -> Tensor:
-        update = self.dropout(update)
-        return torch.add(x, update, out=reuse(update))
+    def forward(self, x: Tensor, batch: Groups, *context: Any) -> Tensor:
+        """[N, D] -> [N, D]. The `context` goes to the mixer."""
+        return self.feed_forward(self.mixer_norm(x + self.dropout(self.mixer(x, batch, *context))))
 
     def feed_forward(self, x: Tensor) -> Tensor:
-        inner = self.up(x)
-        inner = torch.ops.aten.gelu_(inner) if self.is_gelu and plain_inference(x) else self.activation(inner)
-        return self.norm(self.add(x, self.down(inner)))
+        return self.norm(x + self.dropout(self.down(self.activation(self.up(x)))))
 
 
-class TransposerReadingLayer(TransposerLayer):
+class TransposerCrossLayer(TransposerLayer):
     """A decoder's layer that also reads the source, between its mixer and its feed-forward network."""
 
     def __init__(self, config: TransposerConfig, index: int) -> None:
         super().__init__(config, index)
-        self.index = index
-        self.cross_mixer: Any = SOURCE_CLASSES[config.cross_mixer](config)
+        self.cross_mixer = SOURCE_CLASSES[config.cross_mixer](config, index)
         self.cross_norm = layer_norm(config)
 
-    def forward(self, x: Tensor, layout: CausalLayout, source: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
-        x, cache = self.mixer_norm(self.add(x, self.mixer(x, layout))), layout.source_cache
-        if layout.past:
-            memory = cache.layers[self.index].keys, cache.layers[self.index].values
-        else:
-            memory = self.cross_mixer.remember(source, mask)
-            if cache is not None:
-                cache.update(*memory, self.index)
-        return self.feed_forward(self.cross_norm(self.add(x, self.cross_mixer.recall(x, layout, memory, mask))))
+    def forward(self, x: Tensor, batch: CausalBatch, source: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
+        x = self.mixer_norm(x + self.dropout(self.mixer(x, batch)))
+        return self.feed_forward(self.cross_norm(x + self.dropout(self.cross_mixer(x, batch, source, mask))))

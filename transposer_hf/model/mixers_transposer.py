@@ -1,33 +1,45 @@
-"""The three ways for a layer to mix tokens. Each maps packed states [N, D] to the update that the layer adds.
+"""The three ways for a layer to mix tokens. Each maps flat states [N, D] to the update that the layer adds.
 
-Shapes: H heads of d features and K slots; N, M, C and R as in the layout.
+Shapes: H heads of d features and K slots; B, L, M and C as in `Texts`.
 """
 
-from collections.abc import Callable, Iterable
-from itertools import zip_longest
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .batching_transposer import Batch
 from .configuration_transposer import TransposerConfig
-from .layout_transposer import Chunks, Layout
-from .operations_transposer import Linear, add_into, convolve, filled, reuse, widen, without_autocast
-from .pieces_transposer import Piece
+from .texts_transposer import NO_WEIGHT, Groups, Texts, upcast
 
 # With write logits this small, a softmax over tokens is a plain float32 sum that needs no running maximum.
 WRITE_LIMIT = 30.0
-NO_WEIGHT = 1e-18  # below exp(-WRITE_LIMIT): what an empty text's sums are divided by
-CALL_COST = 16  # on a CPU, attending text by text pays once the texts have this many tokens of padding each
 
 
-class Sums(NamedTuple):
-    """All that a token needs from beyond its neighbours, in float32 or wider."""
+class Linear(nn.Linear):
+    """`nn.Linear` with a kernel that can be replaced. The `transposer_hf` package sets a faster one for CPUs."""
 
-    slots: Tensor  # [M, H, K, d] for each chunk, a sum of exp(write) * value
-    weights: Tensor  # [M, H, K, 1] for each chunk, a sum of exp(write)
-    words: Tensor  # [groups, D] each repeated word's sum of values
+    kernel = staticmethod(F.linear)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.kernel(x, self.weight, self.bias)
+
+
+class Gathered(NamedTuple):
+    """All that the tokens of some texts need from each other."""
+
+    value: Tensor  # [B * L, D] with zeros at the padding
+    slots: Tensor  # [M, H, K, d] minus W1 V
+    repeats: Tensor  # the mean value of each word's other occurrences, in the texts' grid
+
+
+def without_autocast(x: Tensor) -> AbstractContextManager:
+    device = x.device.type
+    is_on = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return torch.autocast(device, enabled=False) if is_on else nullcontext()
 
 
 def by_head(padded: Tensor, heads: int) -> Tensor:
@@ -35,9 +47,14 @@ def by_head(padded: Tensor, heads: int) -> Tensor:
     return padded.unflatten(2, (heads, -1)).transpose(1, 2)
 
 
-def readable(mask: Tensor) -> Tensor:
-    """[B, L] -> [B, 1, 1, L] for attention. An empty text reads its zeros, since some kernels give NaN for no key."""
+def key_mask(mask: Tensor) -> Tensor:
+    """[B, L] -> [B, 1, 1, L] for attention. An empty text reads its padding: some kernels give NaN for no key."""
     return (mask | ~mask.any(1, keepdim=True))[:, None, None]
+
+
+def write_weights(write: Tensor) -> Tensor:
+    """W1 transposed, before it is divided by its total over the tokens."""
+    return upcast(write).clamp(-WRITE_LIMIT, WRITE_LIMIT).exp_()
 
 
 class Slots(nn.Module):
@@ -45,27 +62,17 @@ class Slots(nn.Module):
 
     def __init__(self, config: TransposerConfig, branches: int) -> None:
         super().__init__()
-        size, self.heads = config.hidden_size, config.num_heads
+        size, self.heads, self.slots = config.hidden_size, config.num_heads, config.num_slots
         self.value = Linear(size, size)
-        self.write = Linear(size, self.heads * config.num_slots, bias=False)  # a bias cancels in W1
-        self.read = Linear(size, self.heads * config.num_slots)
+        self.write = Linear(size, self.heads * self.slots, bias=False)  # a bias cancels in W1
+        self.read = Linear(size, self.heads * self.slots)
         self.gates = Linear(size, branches * self.heads)
         self.output = Linear(size, size)
         self.far_scale = nn.Parameter(torch.empty(self.heads, 1, size // self.heads))
 
-    def write_weights(self, x: Tensor) -> Tensor:
-        """exp(write), [N, H * K]"""
-        write = widen(self.write(x))
-        return torch.clamp(write, -WRITE_LIMIT, WRITE_LIMIT, out=reuse(write)).exp_()
-
-    def read_weights(self, x: Tensor) -> Tensor:
-        """W2, [N, H, K]"""
-        read = self.read(x).view(x.shape[0], self.heads, -1)
-        return torch.softmax(read, 2, read.dtype, out=reuse(read))
-
-    def gate(self, x: Tensor) -> tuple[Tensor, ...]:
-        """[N, H, 1] for each branch"""
-        return (2 * self.gates(x).sigmoid()).view(x.shape[0], -1, self.heads, 1).unbind(1)
+    def read_weights(self, read: Tensor) -> Tensor:
+        """W2: [..., H * K] -> the same"""
+        return read.unflatten(-1, (self.heads, self.slots)).softmax(-1).flatten(-2)
 
 
 class Transposition(Slots):
@@ -85,7 +92,7 @@ class Transposition(Slots):
 
     def __init__(self, config: TransposerConfig) -> None:
         super().__init__(config, branches=3)
-        size, self.global_heads = config.hidden_size, config.num_global_heads
+        size = config.hidden_size
         self.kernel = nn.Parameter(torch.empty(size, 1, config.kernel_size))
         self.shift = nn.Parameter(torch.empty(self.heads, 1, size // self.heads))
         self.same_scale = nn.Parameter(torch.empty(size))
@@ -97,76 +104,55 @@ class Transposition(Slots):
         width = self.kernel.shape[2]
         return (torch.arange(width, device=self.kernel.device) - width // 2).abs().expand_as(self.kernel)
 
-    def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        value = self.value(x)
-        slots, weights, words = self.gather(x, value, layout)
-        sums = Sums(layout.reach(slots, self.global_heads), layout.reach(weights, self.global_heads), words)
-        return self.spread(x, value, self.near(value, layout), layout, sums)
+    def forward(self, x: Tensor, batch: Groups, gathered: Sequence[Gathered] = ()) -> Tensor:
+        """`gathered` is given for a piece of a longer text, whose tokens also read those outside the piece."""
+        gathered = gathered or list(map(self.gather, batch.groups, *map(batch.split, (self.value(x), self.write(x)))))
+        parts = map(self.spread, batch.groups, gathered, *map(batch.split, (self.read(x), self.gates(x))))
+        return self.output(batch.join(list(parts)).to(x.dtype))
 
-    def in_pieces(self, x: Tensor, layout: Layout, pieces: list[Piece], finish: Callable[..., Tensor]) -> Tensor:
-        """`finish(x, self(x, layout))`, with no other tensor of their size. Not for gradients."""
-        value, sums, count = filled(x, len(x), 0), None, len(layout.chunk_text)
-        for piece in pieces:
-            part = value[piece.tokens] = self.value(x[piece.tokens])
-            slots, weights, words = self.gather(x[piece.tokens], part, piece, sums and sums.words)
-            sums = sums or Sums(filled(slots, count, 0), filled(weights, count, 0), words)
-            sums.slots[piece.chunks], sums.weights[piece.chunks] = slots, weights
-        assert sums is not None
-        for few in (*sums.slots.split(4, 2), sums.weights):
-            few.copy_(layout.reach(few, self.global_heads))
+    def per_head(self, windows: Tensor) -> Tensor:
+        """[C, M, H * f] -> [M * H, C, f]"""
+        return windows.reshape(windows.shape[0], -1, windows.shape[2] // self.heads).transpose(0, 1)
 
-        near = self.near(value[pieces[0].around], pieces[0])
-        for piece, following in zip_longest(pieces, pieces[1:]):
-            own = Sums(sums.slots[piece.chunks], sums.weights[piece.chunks], sums.words)
-            update = self.spread(x[piece.tokens], value[piece.tokens], near, piece, own)
-            if following:  # it reads the last of these values, which the result is about to replace
-                near = self.near(value[following.around], following)
-            value[piece.tokens] = finish(x[piece.tokens], update)
-        return value
+    def slot_sums(self, texts: Texts, value: Tensor, write: Tensor) -> tuple[Tensor, Tensor]:
+        """Each window's weighted sum of values [M, H, K, d], and minus the total of the weights [M, H, K, 1]."""
+        weights = texts.windows(write_weights(write))
+        sums = self.per_head(weights).mT @ self.per_head(texts.windows(value))
+        totals = torch.baddbmm(texts.no_weight, texts.window_weight, weights.transpose(0, 1), beta=-1, alpha=-1)
+        return sums.unflatten(0, (-1, self.heads)), totals.view(-1, self.heads, self.slots, 1)
 
-    def gather(self, x: Tensor, value: Tensor, chunks: Chunks, words: Tensor | None = None) -> Sums:
-        """Each chunk's own sums. Those of repeated words are added to `words`, if given."""
-        weights, value = chunks.chunk(self.write_weights(x), zeros=True), widen(value)  # [M, H, C, K]
-        with without_autocast(x):  # these sums overflow float16
-            slots = weights.contiguous().mT @ chunks.chunk(value)
-        words = add_into(chunks.num_groups, chunks.group, chunks.repeats(value), words)
-        return Sums(slots, weights.sum(2)[..., None], words)
+    def gather(self, texts: Texts, value: Tensor, write: Tensor) -> Gathered:
+        with without_autocast(value):
+            value = texts.zero_padding(upcast(value))
+            sums, totals = texts.within_reach(*self.slot_sums(texts, value, write))
+            return Gathered(value, sums / totals, texts.repeats.mean(value, texts))
 
-    def spread(self, x: Tensor, value: Tensor, near: Tensor, chunks: Chunks, sums: Sums) -> Tensor:
-        """Takes the sums within each chunk's reach. It may overwrite them, and `near`."""
-        gate_near, gate_far, gate_same = self.gate(x)
-        y = torch.mul(near, gate_near, out=reuse(near))
-        y = torch.addcmul(y, self.far(x, chunks, sums), gate_far, out=reuse(y))
-        if chunks.traced or chunks.num_groups or torch.is_grad_enabled():  # DDP wants every parameter used
-            same = self.same(value, chunks, sums)
-            same = torch.mul(same, chunks.repeats(gate_same) * chunks.has_others, out=reuse(same))
-            y = y.flatten(1).index_add_(0, chunks.repeated, same.flatten(1).to(y.dtype))
-        return self.output(y.flatten(1))
+    def spread(self, texts: Texts, gathered: Gathered, read: Tensor, gates: Tensor) -> Tensor:
+        """y, [B * L, D]"""
+        heads = (self.heads, -1)
+        with without_autocast(read):
+            near = texts.convolve(gathered.value, upcast(self.kernel)).unflatten(2, heads)
+            # min(-W1 V, shift) is minus (ReLU(W1 V + shift) - shift), in one operation. The gate's scale has the sign.
+            slots = torch.minimum(gathered.slots, self.shift).mul_(self.far_scale).flatten(0, 1)
+            far = texts.from_windows(self.per_head(texts.windows(self.read_weights(upcast(read)))) @ slots)
+            same = torch.addcmul(self.same_bias, gathered.repeats, self.same_scale).unflatten(2, heads)
+            gates = gates.sigmoid().unflatten(1, (3, self.heads)) * texts.gate_scales
+            gate_near, gate_far, gate_same = texts.grid(gates[..., None]).unbind(2)
+            y = (near * gate_near).addcmul_(far, gate_far).addcmul_(same, gate_same)
+        return y.reshape(texts.size, -1)
 
-    def near(self, value: Tensor, chunks: Chunks) -> Tensor:
-        """[N, H, d]"""
-        near = convolve(chunks.space(value), self.kernel, groups=value.shape[1])
-        return chunks.unspace(near).unflatten(1, (self.heads, -1))
-
-    def far(self, x: Tensor, chunks: Chunks, sums: Sums) -> Tensor:
-        """[N, H, d]"""
-        slots = torch.div(sums.slots, sums.weights.clamp(min=NO_WEIGHT), out=reuse(sums.slots))
-        slots = torch.maximum(slots, -self.shift, out=reuse(slots))  # ReLU(slots + shift) - shift
-        slots = torch.mul(slots, self.far_scale, out=reuse(slots))
-        read = self.read_weights(x)
-        return chunks.unchunk(chunks.chunk(read) @ slots.to(read.dtype))
-
-    def same(self, value: Tensor, chunks: Chunks, sums: Sums) -> Tensor:
-        """[R, H, d]"""
-        means = sums.words.index_select(0, chunks.group).sub_(chunks.repeats(value)).div_(chunks.others)
-        return torch.addcmul(self.same_bias, means, self.same_scale, out=reuse(means)).unflatten(1, (self.heads, -1))
-
-    def weights(self, x: Tensor, layout: Layout) -> Tensor:
+    def weights(self, x: Tensor, batch: Batch) -> Tensor:
         """W1 transposed, and W2: [B, 2, H, L, K]. A local head's W1 is that of the token's own window."""
-        write = layout.chunk(self.write_weights(x), zeros=True)
-        totals = layout.reach(write.sum(2, keepdim=True), self.global_heads).clamp(min=NO_WEIGHT)
-        both = torch.stack([layout.unchunk(write / totals).to(x.dtype), self.read_weights(x).to(x.dtype)], 1)
-        return layout.unpack(both.flatten(1)).unflatten(2, both.shape[1:]).permute(0, 2, 3, 1, 4)
+
+        def normalized(texts: Texts, write: Tensor) -> Tensor:
+            weights = self.per_head(texts.windows(texts.zero_padding(write_weights(write))))
+            own = weights.sum(1).view(-1, self.heads, self.slots, 1)
+            totals = texts.within_reach(own, own)[0].flatten(0, 1).mT.clamp(min=NO_WEIGHT)
+            return texts.from_windows(weights / totals).reshape(texts.size, -1).to(x.dtype)
+
+        gather = batch.join(list(map(normalized, batch.groups, batch.split(self.write(x)))))
+        both = batch.unpack(torch.cat([gather, self.read_weights(self.read(x)).to(x.dtype)], 1))
+        return both.unflatten(2, (2, self.heads, self.slots)).permute(0, 2, 3, 1, 4)
 
 
 class Paper(nn.Module):
@@ -177,12 +163,13 @@ class Paper(nn.Module):
         self.w1 = Linear(config.hidden_size, config.num_slots, bias=False)
         self.w2 = Linear(config.num_slots, config.hidden_size, bias=False)
 
-    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+    def forward(self, x: Tensor, batch: Groups) -> Tensor:
         return self.w2(self.w1(x).relu())
 
-    def weights(self, x: Tensor, layout: Layout) -> Tensor:
+    def weights(self, x: Tensor, batch: Batch) -> Tensor:
         """None of its heads relates tokens: [B, 0, L, L]"""
-        return x.new_empty(layout.batch, 0, layout.width, layout.width)
+        count, length = batch.mask.shape
+        return x.new_empty(count, 0, length, length)
 
 
 class Attention(nn.Module):
@@ -201,23 +188,19 @@ class Attention(nn.Module):
         dropout = self.dropout if self.training else 0.0
         return F.scaled_dot_product_attention(query, key, value, mask, dropout, causal).transpose(1, 2).flatten(2)
 
-    def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        def attend(parts: Iterable[Tensor], mask: Tensor | None = None) -> Tensor:
-            query, key, value = (by_head(part, self.heads) for part in parts)
-            return self.attend(query, key, value, mask)
+    def forward(self, x: Tensor, batch: Groups) -> Tensor:
+        def attend(texts: Texts, *parts: Tensor) -> Tensor:
+            query, key, value = (by_head(texts.rows(part), self.heads) for part in parts)
+            return texts.flat(self.attend(query, key, value, key_mask(texts.real) if texts.has_padding else None))
 
-        parts = [project(x) for project in (self.query, self.key, self.value)]
-        if x.is_cpu and not layout.traced and layout.batch * layout.width - len(x) > CALL_COST * layout.batch:
-            texts = zip(*(part[None].split(layout.spans, 1) for part in parts), strict=True)
-            return self.output(torch.cat(list(map(attend, texts)), 1)[0])
-        mask = readable(layout.mask) if layout.has_padding else None
-        return self.output(layout.pack(attend(map(layout.unpack, parts), mask)))
+        parts = [batch.split(project(x)) for project in (self.query, self.key, self.value)]
+        return self.output(batch.join([attend(*group) for group in zip(batch.groups, *parts, strict=True)]))
 
-    def weights(self, x: Tensor, layout: Layout) -> Tensor:
+    def weights(self, x: Tensor, batch: Batch) -> Tensor:
         """[B, H, L, L], with zeros at the padding."""
-        query, key = (layout.unpack(project(x)).unflatten(2, (self.heads, -1)) for project in (self.query, self.key))
-        logits = torch.einsum("bihd,bjhd->bhij", query, key) / query.shape[3] ** 0.5
-        real = layout.mask[:, None, :, None] & layout.mask[:, None, None, :]
+        query, key = (by_head(batch.unpack(project(x)), self.heads) for project in (self.query, self.key))
+        logits = query @ key.mT / query.shape[3] ** 0.5
+        real = batch.mask[:, None, :, None] & batch.mask[:, None, None, :]
         return logits.masked_fill(~real, torch.finfo(logits.dtype).min).softmax(3) * real
 
 

@@ -20,50 +20,72 @@ from transformers.modeling_outputs import (
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.utils import can_return_tuple
 
+from .batching_transposer import Batch
 from .configuration_transposer import TransposerConfig
-from .decoding_transposer import CausalLayout
-from .layers_transposer import TransposerEmbeddings, TransposerLayer, TransposerReadingLayer, activation, layer_norm
-from .layout_transposer import Layout
-from .mixers_transposer import Slots
-from .operations_transposer import Linear, widen
-from .pieces_transposer import cut
+from .decoding_transposer import CausalBatch
+from .layers_transposer import TransposerCrossLayer, TransposerEmbeddings, TransposerLayer, activation, layer_norm
+from .mixers_transposer import Linear, Slots
+from .pieces_transposer import run_in_pieces
+from .texts_transposer import upcast
 
 # BERT accepts these, and ignoring one would silently give another result.
 REFUSED_ARGUMENTS = (
-    *("head_mask", "encoder_hidden_states", "encoder_attention_mask", "past_key_values", "is_causal"),
+    *("head_mask", "encoder_hidden_states", "encoder_attention_mask", "past_key_values", "cache", "is_causal"),
     *("cu_seq_lens_q", "cu_seq_lens_k", "seq_idx"),  # several texts packed into one row
 )
-FIRST_VALUES = {"shift": 0.5, "far_scale": 0.5, "same_scale": 0.0, "same_bias": 0.0}
+INITIAL_VALUES = {"shift": 0.5, "far_scale": 0.5, "same_scale": 0.0, "same_bias": 0.0}
+POOLING_MARK = "pooling="
 PADDING_LOGIT = -1e4  # no probability, and finite in float16
 
 
 class Encoded(NamedTuple):
-    """The encoder's result before padding is put back, so that heads pay for real tokens only."""
+    """The encoder's result before padding is put back, so that heads do not pay for it."""
 
     states: Tensor  # [N, D]
-    layout: Layout
+    batch: Batch
     hidden_states: tuple[Any, ...] | None = None  # each [B, L, D]
     attentions: tuple[Any, ...] | None = None  # each mixer's `weights`
 
 
-def counted(labelled: Tensor, given: Tensor | int | None = None) -> Tensor:
+def label_count(labelled: Tensor, given: Tensor | int | None = None) -> Tensor:
     """What a summed loss is divided by: `Trainer`'s count over a whole step, else this batch's, and never 0."""
     return torch.as_tensor(labelled.sum() if given is None else given).clamp(min=1)
 
 
 def vocabulary_logits(head: nn.Module, encoded: Encoded, keep: int | Tensor = 0) -> Any:
     """[B, L, vocabulary], or only for the last `keep` places, or those that it lists."""
-    layout = encoded.layout
+    batch = encoded.batch
     if isinstance(keep, int) and keep == 0:
-        return layout.unpack(head(encoded.states))
+        return batch.unpack(head(encoded.states))
+    states = batch.unpack(encoded.states)
     if isinstance(keep, int) and keep == 1:  # what `generate` continues: each text's last token, wherever it is padded
-        return head(encoded.states[layout.starts + (layout.lengths - 1).clamp(min=0)])[:, None]
-    states = layout.unpack(encoded.states)[:, slice(-keep, None) if isinstance(keep, int) else keep]
+        states = states.take_along_dim(batch.mask.cumsum(1).argmax(1)[:, None, None], 1)
+    else:
+        states = states[:, slice(-keep, None) if isinstance(keep, int) else keep]
     return head(states.flatten(0, 1)).unflatten(0, states.shape[:2])
 
 
-def in_role(config: TransposerConfig, decoder: bool, paired: bool = False) -> TransposerConfig:
-    """A copy, since another model may hold the same config."""
+def checked_words(
+    input_ids: Tensor | None, inputs_embeds: Tensor | None, mask: Tensor | None, others: dict[str, Any], past: int = 0
+) -> Tensor:
+    """The ids or the embeddings, whichever was given. `others` are the keyword arguments that have no use here."""
+    words = input_ids if inputs_embeds is None else inputs_embeds
+    if words is None or (input_ids is not None and inputs_embeds is not None):
+        raise ValueError("Give exactly one of `input_ids` and `inputs_embeds`.")
+    if words.ndim != (2 if inputs_embeds is None else 3) or 0 in words.shape:
+        raise ValueError(f"Expected a batch of texts with at least one token, but got the shape {list(words.shape)}.")
+    if not isinstance(mask, Tensor | None):
+        raise ValueError("`attention_mask` must be one tensor. Attention layers here cannot use a static cache.")
+    if mask is not None and list(mask.shape) != (shape := [words.shape[0], past + words.shape[1]]):
+        raise ValueError(f"`attention_mask` is {list(mask.shape)}, but must be {shape}.")
+    for name in REFUSED_ARGUMENTS:
+        if others.get(name) is not None and others[name] is not False:
+            raise ValueError(f"This Transposer does not support `{name}`. Leave it out.")
+    return words
+
+
+def config_for(config: TransposerConfig, decoder: bool, paired: bool = False) -> TransposerConfig:
+    """The config of one stack of layers. It is a copy, since another model may hold the same config."""
     config = copy.deepcopy(config)
     config.is_decoder, config.is_encoder_decoder = decoder, paired
     return config
@@ -77,7 +99,7 @@ class TransposerPreTrainedModel(PreTrainedModel):
     config: TransposerConfig
     base_model_prefix = "model"
     supports_gradient_checkpointing = True
-    _no_split_modules = ["TransposerEmbeddings", "TransposerLayer", "TransposerReadingLayer"]  # noqa: RUF012
+    _no_split_modules = ["TransposerEmbeddings", "TransposerLayer", "TransposerCrossLayer"]  # noqa: RUF012
     _supports_sdpa = True
 
     @torch.no_grad()
@@ -87,7 +109,7 @@ class TransposerPreTrainedModel(PreTrainedModel):
             if name == "kernel":  # random, so that from the first step each feature tells one neighbour from another
                 init.copy_(weight, torch.randn_like(weight) * 0.7**module.distances)  # type: ignore[operator]
             else:
-                init.constant_(weight, FIRST_VALUES[name])
+                init.constant_(weight, INITIAL_VALUES[name])
 
 
 class TransposerModel(TransposerPreTrainedModel):
@@ -100,7 +122,7 @@ class TransposerModel(TransposerPreTrainedModel):
         super().__init__(config)
         config.validate_architecture()
         self.embeddings = TransposerEmbeddings(config)
-        layer = TransposerReadingLayer if config.is_decoder and config.is_encoder_decoder else TransposerLayer
+        layer = TransposerCrossLayer if config.is_decoder and config.is_encoder_decoder else TransposerLayer
         self.layers = nn.ModuleList(layer(config, index) for index in range(config.num_hidden_layers))
         self.norm = layer_norm(config, config.final_norm)
         self.pooler = nn.Sequential()
@@ -123,66 +145,55 @@ class TransposerModel(TransposerPreTrainedModel):
         token_type_ids: Tensor | None = None,
         position_ids: Tensor | None = None,
         inputs_embeds: Tensor | None = None,
-        output_hidden_states: bool | None = None,
-        output_attentions: bool | None = None,
-        cache: Cache | None = None,
-        source: tuple[Tensor, Tensor] | None = None,
         **kwargs: Any,
     ) -> Encoded:
-        """`source` is the encoder's states and mask, for the decoder of an encoder-decoder."""
-        words = input_ids if inputs_embeds is None else inputs_embeds
-        if words is None or (input_ids is not None and inputs_embeds is not None):
-            raise ValueError("Give exactly one of `input_ids` and `inputs_embeds`.")
-        if words.ndim != (2 if inputs_embeds is None else 3) or 0 in words.shape:
-            raise ValueError(
-                f"Expected a batch of texts with at least one token, but got the shape {list(words.shape)}."
-            )
-        if cache is not None and not self.config.is_decoder:
-            raise ValueError("An encoder does not support `cache`. Leave it out.")
-        if not isinstance(attention_mask, Tensor | None):
-            raise ValueError("`attention_mask` must be one tensor. Attention layers here cannot use a static cache.")
-        shape = [words.shape[0], words.shape[1] + (0 if cache is None else int(cache.get_seq_length()))]
-        if attention_mask is not None and list(attention_mask.shape) != shape:
-            raise ValueError(f"`attention_mask` is {list(attention_mask.shape)}, but must be {shape}.")
-        for name in REFUSED_ARGUMENTS:
-            if kwargs.get(name) is not None and kwargs[name] is not False:
-                raise ValueError(f"A Transposer does not support `{name}`. Leave it out.")
-        keep = self.config.output_hidden_states if output_hidden_states is None else output_hidden_states
-        weigh = self.config.output_attentions if output_attentions is None else output_attentions
-
-        layout: Layout
-        others: tuple[Any, ...] = source or ()
         if self.config.is_decoder:
-            self.check_decoding(position_ids, weigh, cache)
-            layout = CausalLayout(words, attention_mask, self.config, cache)
-        else:
-            layout = Layout(words, attention_mask, self.config)
-            if "transposition" in self.config.layer_mixers:
-                others = (cut(layout, self.config.kernel_size // 2),)
-        x = self.embeddings(words, token_type_ids, position_ids, layout)
-        inputs, weights = [], []
+            return decode(self, input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, **kwargs)
+        words = checked_words(input_ids, inputs_embeds, attention_mask, kwargs)
+        batch = Batch(words, attention_mask, self.config, self.dtype)
+        return self.run(batch, words, token_type_ids, position_ids, **kwargs)
+
+    def embed(self, batch: Batch, words: Tensor, types: Tensor | None = None, places: Tensor | None = None) -> Tensor:
+        """[N, D]"""
+        if places is not None and self.config.positions == "none":
+            raise ValueError('`position_ids` were given, but this model has `positions="none"`. Leave them out.')
+        if self.config.positions == "learned":
+            batch.check_length(self.config.num_positions)
+        places = batch.places if places is None else places
+        if not batch.is_mostly_padding:
+            return batch.pack(self.embeddings(words, types, places))
+        rows = (
+            x if x is None else batch.pack(x.expand(len(words), *x.shape[1:]))[None] for x in (words, types, places)
+        )
+        return self.embeddings(*rows)[0]
+
+    def run(
+        self,
+        batch: Batch,
+        words: Tensor,
+        types: Tensor | None,
+        places: Tensor | None,
+        *context: Tensor,
+        output_hidden_states: bool | None = None,
+        output_attentions: bool | None = None,
+        **_: Any,
+    ) -> Encoded:
+        """The embeddings and every layer. The `context` goes to each layer."""
+        keep_states = self.config.output_hidden_states if output_hidden_states is None else output_hidden_states
+        keep_weights = self.config.output_attentions if output_attentions is None else output_attentions
+        x, states, weights = self.embed(batch, words, types, places), [], []
         layer: Any
         for layer in self.layers:
-            if keep:
-                inputs.append(x)
-            if weigh:
-                weights.append(layer.mixer.weights(x, layout))
-            x = layer(x, layout, *others)
+            if keep_states:
+                states.append(batch.unpack(x))
+            if keep_weights:
+                weights.append(layer.mixer.weights(x, batch))
+            x = run_in_pieces(layer, x, batch) if batch.piece_tokens else layer(x, batch, *context)
         x = self.norm(x)
-        return Encoded(x, layout, tuple(map(layout.unpack, [*inputs, x])) if keep else None, tuple(weights) or None)
-
-    def check_decoding(self, position_ids: Tensor | None, weigh: bool | None, cache: Cache | None) -> None:
-        if weigh:
-            raise ValueError("A decoder does not support `output_attentions`. Leave it out.")
-        if position_ids is not None:  # they would mark texts packed into one row, which would then see each other
-            raise ValueError("A decoder does not support `position_ids`, or packed rows. Give each text its own row.")
-        if cache is not None and self.training and self.is_activation_checkpointing and torch.is_grad_enabled():
-            raise ValueError("Activation checkpointing would write the `cache` twice. Leave one of them out.")
-        if cache is not None and len(cache) != len(self.layers):
-            raise ValueError("The `cache` does not have this model's layers. Use `DynamicCache(config=model.config)`.")
+        return Encoded(x, batch, (*states, batch.unpack(x)) if keep_states else None, tuple(weights) or None)
 
     def pool(self, encoded: Encoded) -> Tensor:
-        return self.pooler(encoded.layout.pool(encoded.states, self.config.pooling))
+        return self.pooler(encoded.batch.pool(encoded.states, self.config.pooling))
 
     @can_return_tuple
     def forward(
@@ -195,9 +206,35 @@ class TransposerModel(TransposerPreTrainedModel):
         **kwargs: Any,
     ) -> BaseModelOutputWithPooling:
         encoded = self.encode(input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, **kwargs)
-        states: Any = encoded.hidden_states[-1] if encoded.hidden_states else encoded.layout.unpack(encoded.states)
+        states: Any = encoded.hidden_states[-1] if encoded.hidden_states else encoded.batch.unpack(encoded.states)
         pooled: Any = self.pool(encoded)
         return BaseModelOutputWithPooling(states, pooled, encoded.hidden_states, encoded.attentions)
+
+
+def decode(
+    model: TransposerModel,
+    input_ids: Tensor | None = None,
+    attention_mask: Tensor | None = None,
+    token_type_ids: Tensor | None = None,
+    position_ids: Tensor | None = None,
+    inputs_embeds: Tensor | None = None,
+    cache: Cache | None = None,
+    source: tuple[Tensor, ...] = (),
+    **kwargs: Any,
+) -> Encoded:
+    """A decoder's forward pass. In an encoder-decoder, `source` is the encoder's states and mask."""
+    past = 0 if cache is None else int(cache.get_seq_length())
+    words = checked_words(input_ids, inputs_embeds, attention_mask, kwargs, past)
+    if kwargs.get("output_attentions") or model.config.output_attentions:
+        raise ValueError("A decoder does not support `output_attentions`. Leave it out.")
+    if position_ids is not None:  # they would mark texts packed into one row, which would then see each other
+        raise ValueError("A decoder does not support `position_ids`, or packed rows. Give each text its own row.")
+    if cache is not None and model.training and model.is_activation_checkpointing and torch.is_grad_enabled():
+        raise ValueError("Activation checkpointing would write the `cache` twice. Leave one of them out.")
+    if cache is not None and len(cache) != len(model.layers):
+        raise ValueError("The `cache` does not have this model's layers. Use `DynamicCache(config=model.config)`.")
+    batch = CausalBatch(words, attention_mask, model.config, model.dtype, cache)
+    return model.run(batch, words, token_type_ids, None, *source, **kwargs)
 
 
 class TransposerHead(TransposerPreTrainedModel):
@@ -212,11 +249,31 @@ class TransposerHead(TransposerPreTrainedModel):
         self.classifier = nn.Linear(config.hidden_size, self.num_labels)
         self.post_init()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "peft_config":  # PEFT sets this when it adds an adapter, or loads one
+            self.share_pooling_with_adapters()
+
+    def share_pooling_with_adapters(self) -> None:
+        """An adapter holds a head, but not the config with the pooling that the head was trained on.
+
+        So the pooling is named among the adapter's `modules_to_save`, and a loaded adapter's becomes the model's.
+        """
+        active = getattr(self.classifier, "active_adapters", ())
+        for name, adapter in getattr(self, "peft_config", {}).items():
+            saved = list(getattr(adapter, "modules_to_save", None) or ())
+            poolings = [entry.removeprefix(POOLING_MARK) for entry in saved if entry.startswith(POOLING_MARK)]
+            if not poolings:
+                adapter.modules_to_save = [*saved, POOLING_MARK + self.config.pooling]
+            elif name in active or not active:
+                self.config.pooling = poolings[0]
+
     def text_logits(self, encoded: Encoded) -> Any:
+        self.share_pooling_with_adapters()  # another adapter may have become the active one
         return self.classifier(self.dropout(self.model.pool(encoded)))
 
-    def token_logits(self, encoded: Encoded, fill: float = 0.0) -> Any:
-        return encoded.layout.unpack(self.classifier(self.dropout(encoded.states)), fill)
+    def token_logits(self, encoded: Encoded) -> Any:
+        return encoded.batch.unpack(self.classifier(self.dropout(encoded.states)))
 
 
 class TransposerForSequenceClassification(TransposerHead):
@@ -241,7 +298,9 @@ class TransposerForSequenceClassification(TransposerHead):
         encoded = self.model.encode(input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, **kwargs)
         logits, loss = self.text_logits(encoded), None
         if labels is not None:
-            loss = self.loss_function(labels, widen(logits), self.config, num_items_in_batch=counted(labels != -100))
+            loss = self.loss_function(
+                labels, upcast(logits), self.config, num_items_in_batch=label_count(labels != -100)
+            )
         return SequenceClassifierOutput(loss, logits, encoded.hidden_states, encoded.attentions)
 
 
@@ -270,7 +329,7 @@ class TransposerForMultipleChoice(TransposerHead):
         choices = next(x.shape[1] for x in inputs if x is not None)
         logits, loss = self.text_logits(encoded).view(-1, choices), None
         if labels is not None:
-            loss = self.loss_function(logits, labels, choices, num_items_in_batch=counted(labels != -100))
+            loss = self.loss_function(logits, labels, choices, num_items_in_batch=label_count(labels != -100))
         return MultipleChoiceModelOutput(loss, logits, encoded.hidden_states, encoded.attentions)
 
 
@@ -294,7 +353,7 @@ class TransposerForTokenClassification(TransposerHead):
         encoded = self.model.encode(input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, **kwargs)
         logits, loss = self.token_logits(encoded), None
         if labels is not None:
-            count = counted(labels != -100, kwargs.get("num_items_in_batch"))
+            count = label_count(labels != -100, kwargs.get("num_items_in_batch"))
             loss = self.loss_function(logits, labels, self.config, num_items_in_batch=count)
         return TokenClassifierOutput(loss, logits, encoded.hidden_states, encoded.attentions)
 
@@ -320,12 +379,12 @@ class TransposerForQuestionAnswering(TransposerHead):
         **kwargs: Any,
     ) -> QuestionAnsweringModelOutput:
         encoded = self.model.encode(input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, **kwargs)
-        start, end = (x.contiguous() for x in self.token_logits(encoded, PADDING_LOGIT).unbind(2))
+        start, end = (x.where(encoded.batch.mask, PADDING_LOGIT) for x in self.token_logits(encoded).unbind(2))
         loss = None
         if start_positions is not None and end_positions is not None:
-            count = counted(torch.cat([start_positions, end_positions]) < start.shape[1]) / 2
+            count = label_count(torch.cat([start_positions, end_positions]) < start.shape[1]) / 2
             loss = self.loss_function(
-                widen(start), widen(end), start_positions, end_positions, num_items_in_batch=count
+                upcast(start), upcast(end), start_positions, end_positions, num_items_in_batch=count
             )
         return QuestionAnsweringModelOutput(loss, start, end, encoded.hidden_states, encoded.attentions)
 
@@ -364,7 +423,7 @@ class TransposerForMaskedLM(TransposerPreTrainedModel):
         logits = vocabulary_logits(self.decoder, encoded._replace(states=self.transform(encoded.states)))
         loss = None
         if labels is not None:
-            count = counted(labels != -100, kwargs.get("num_items_in_batch"))
+            count = label_count(labels != -100, kwargs.get("num_items_in_batch"))
             loss = self.loss_function(logits, labels, logits.shape[-1], num_items_in_batch=count)
         return MaskedLMOutput(loss, logits, encoded.hidden_states, encoded.attentions)
 
@@ -390,7 +449,7 @@ class TransposerGenerator(TransposerPreTrainedModel, GenerationMixin):
             self.generation_config.decoder_start_token_id = self.config.decoder_start_token_id
 
     def next_token_loss(self, logits: Tensor, following: Tensor, given: Tensor | int | None) -> Any:
-        count = counted(following != -100, given)
+        count = label_count(following != -100, given)
         return self.loss_function(logits, None, logits.shape[-1], count, shift_labels=following.contiguous())
 
 
@@ -400,7 +459,7 @@ class TransposerForCausalLM(TransposerGenerator):
     def __init__(self, config: TransposerConfig) -> None:
         if config.is_encoder_decoder:
             raise ValueError("This is an encoder-decoder. Open it with AutoModelForSeq2SeqLM.")
-        super().__init__(in_role(config, decoder=True))
+        super().__init__(config_for(config, decoder=True))
         self.post_init()
 
     @can_return_tuple
@@ -418,15 +477,18 @@ class TransposerForCausalLM(TransposerGenerator):
     ) -> CausalLMOutputWithPast:
         if use_cache and cache is None:
             cache = DynamicCache(config=self.config)
-        encoded = self.model.encode(
-            input_ids, attention_mask, token_type_ids, inputs_embeds=inputs_embeds, cache=cache, **kwargs
+        encoded = decode(
+            self.model, input_ids, attention_mask, token_type_ids, inputs_embeds=inputs_embeds, cache=cache, **kwargs
         )
         logits, loss = vocabulary_logits(self.lm_head, encoded, logits_to_keep), None
         if labels is not None:
-            following = kwargs.get("shift_labels")
-            if following is None:  # padding predicts nothing, not even the first token after it
-                following = nn.functional.pad(labels[:, 1:], (0, 1), value=-100).where(encoded.layout.mask, -100)
-            loss = self.next_token_loss(logits, following, kwargs.get("num_items_in_batch"))
+            following, count = kwargs.get("shift_labels"), kwargs.get("num_items_in_batch")
+            if following is None:
+                shifted = nn.functional.pad(labels[:, 1:], (0, 1), value=-100)
+                following = shifted.where(encoded.batch.mask, -100)  # padding does not predict the token after it
+                if count is not None:  # `Trainer` has counted those tokens too, so take their share out
+                    count = count * label_count(following != -100) / label_count(shifted != -100)
+            loss = self.next_token_loss(logits, following, count)
         return CausalLMOutputWithPast(loss, logits, cache, encoded.hidden_states)
 
 
@@ -438,8 +500,8 @@ class TransposerForConditionalGeneration(TransposerGenerator):
     """An encoder, and a decoder of the same shape that reads it. They share their words, also with the output layer."""
 
     def __init__(self, config: TransposerConfig) -> None:
-        super().__init__(in_role(config, decoder=False, paired=True))
-        causal = in_role(self.config, decoder=True, paired=True)
+        super().__init__(config_for(config, decoder=False, paired=True))
+        causal = config_for(self.config, decoder=True, paired=True)
         causal.type_vocab_size, causal.pooling = 0, "mean"
         self.decoder = TransposerModel(causal, add_pooling_layer=False)
         self.decoder.set_input_embeddings(None)  # it is given the embeddings
@@ -487,7 +549,8 @@ class TransposerForConditionalGeneration(TransposerGenerator):
         states = encoder_outputs[0]
         mask = states.new_ones(states.shape[:2]) if attention_mask is None else attention_mask
         kwargs.setdefault("output_hidden_states", self.config.output_hidden_states)  # the decoder's config is a copy
-        decoded = self.decoder.encode(
+        decoded = decode(
+            self.decoder,
             attention_mask=decoder_attention_mask,
             inputs_embeds=decoder_inputs_embeds,
             cache=cache,

@@ -1,19 +1,24 @@
 """A model as a graph with named outputs, and such a graph as a model."""
 
+import hashlib
 import logging
 import warnings
 from pathlib import Path
 from typing import Any
 
+import onnx_ir as ir
 import onnxruntime
 import torch
 from torch import Tensor, nn
+from torch.export import Dim
 from transformers import PreTrainedModel
 
 from ..tasks import Embedding
 
 GRAPH = "model.onnx"
 OPSET = 20
+SHARED_MIN_NUMBERS = 2**15  # smaller weights stay in their branch, where ONNX Runtime can optimise around them
+SLOW_OPTIMISERS = ["SkipLayerNormFusion"]  # on a CPU, the fused operator takes several times as long as its parts
 
 
 class Served(nn.Module):
@@ -33,9 +38,11 @@ class Served(nn.Module):
         return {name: value for name, value in output.items() if name.endswith("logits")}
 
 
-def write_graph(model: Served, example: dict[str, Tensor], outputs: list[str], path: Path) -> None:
-    """Every dimension of the inputs is free."""
-    free = {name: dict.fromkeys(range(x.ndim), torch.export.Dim.DYNAMIC) for name, x in example.items()}
+def trace(model: Served, example: dict[str, Tensor], outputs: list[str], longest: int | None = None) -> ir.Model:
+    """A graph for any batch of texts with up to `longest` tokens."""
+    example = {name: x[..., :longest].contiguous() for name, x in example.items()}
+    length = Dim.DYNAMIC if longest is None else Dim("length", max=longest)
+    free = {name: [*[Dim.DYNAMIC] * (x.ndim - 1), length] for name, x in example.items()}
     for library in ("torch.onnx", "onnx_ir", "onnxscript"):
         logging.getLogger(library).setLevel(logging.ERROR)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
@@ -44,7 +51,55 @@ def write_graph(model: Served, example: dict[str, Tensor], outputs: list[str], p
         )
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    program.save(path)
+    return program.model
+
+
+def branch_by_length(short: ir.Model, general: ir.Model, longest: int) -> ir.Model:
+    """One graph that runs `short` on batches of up to `longest` tokens, and else `general`. They share weights."""
+    inputs, outputs = (
+        [ir.Value(name=value.name, type=value.type, shape=value.shape) for value in values]
+        for values in (general.graph.inputs, general.graph.outputs)
+    )
+    weights: dict[tuple[Any, ...], ir.Value] = {}
+    for branch in (short.graph, general.graph):
+        ir.convenience.replace_all_uses_with(list(branch.inputs), inputs)
+        branch.inputs.clear()
+        for value in branch.outputs:
+            value.name = f"branch_{value.name}"
+        for name, value in list(branch.initializers.items()):
+            tensor: Any = value.const_value
+            if tensor.size >= SHARED_MIN_NUMBERS:
+                key = (tensor.dtype, tuple(tensor.shape), hashlib.sha256(tensor.tobytes()).digest())
+                shared = ir.Value(name=f"weight_{len(weights)}", type=value.type, shape=value.shape, const_value=tensor)
+                ir.convenience.replace_all_uses_with(value, weights.setdefault(key, shared))
+                del branch.initializers[name]
+
+    length = ir.node("Shape", inputs[:1], {"start": -1})
+    limit = ir.node("Constant", [], {"value_ints": [longest]})
+    is_short = ir.node("LessOrEqual", [*length.outputs, *limit.outputs])
+    for node, name in ((length, "batch_length"), (limit, "short_length"), (is_short, "is_short")):
+        node.outputs[0].name = name
+    choice = ir.node(
+        "If", is_short.outputs, {"then_branch": short.graph, "else_branch": general.graph}, outputs=outputs
+    )
+    graph = ir.Graph(
+        inputs,
+        outputs,
+        nodes=[length, limit, is_short, choice],
+        initializers=list(weights.values()),
+        opset_imports=short.opset_imports | general.opset_imports,
+        name="model",
+    )
+    return ir.Model(graph, ir_version=general.ir_version)
+
+
+def write_graph(model: Served, example: dict[str, Tensor], outputs: list[str], path: Path) -> None:
+    """Every dimension of the inputs is free. Transposition layers get a second, faster branch for short texts."""
+    graph, config = trace(model, example, outputs), model.model.config
+    if "transposition" in getattr(config, "layer_mixers", ()):
+        longest = 2 * config.window_size
+        graph = branch_by_length(trace(model, example, outputs, longest), graph, longest)
+    torch.onnx.ONNXProgram(graph, None).save(path)
 
 
 class Exported(nn.Module):
@@ -54,8 +109,10 @@ class Exported(nn.Module):
         super().__init__()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
-        options.enable_mem_pattern = False  # a plan for each shape of input misses, since the sizes follow the words
-        self.session = onnxruntime.InferenceSession(Path(folder) / GRAPH, options, ["CPUExecutionProvider"])
+        options.enable_mem_pattern = False  # it keeps a plan and a buffer for each shape of batch, and few repeat
+        self.session = onnxruntime.InferenceSession(
+            Path(folder) / GRAPH, options, ["CPUExecutionProvider"], disabled_optimizers=SLOW_OPTIMISERS
+        )
         self.outputs = outputs or [output.name for output in self.session.get_outputs()]
 
     def forward(self, **batch: Tensor) -> dict[str, Tensor]:

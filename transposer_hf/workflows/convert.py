@@ -14,7 +14,7 @@ from ..data import find_columns
 from ..data.corpus import Corpus, Sample, Source
 from ..data.tables import Data, data_name, open_data, training_rows
 from ..distill.agreement import agreement, speed
-from ..distill.batches import Lessons
+from ..distill.batches import DistillationBatches
 from ..distill.losses import Distiller, Recipe
 from ..distill.student import first_student
 from ..distill.teacher import Teacher, check_family
@@ -105,7 +105,7 @@ def convert(
         recipe = replace(recipe, learning_rate=learning_rate or recipe.learning_rate)
         if student.config.positions == "learned":  # a join would not fit its table
             recipe = recipe.without_joins()
-        pair_teacher = recipe.pair_teacher and teacher.companion(recipe.pair_teacher).to(args.device)
+        pair_teacher = recipe.pair_teacher and teacher.load_pair_teacher(recipe.pair_teacher).to(args.device)
 
         results: dict[str, Any] = {
             "teacher": {
@@ -128,7 +128,7 @@ def convert(
         for stage, share in {"fit": recipe.fit_share, "distil": 1 - recipe.fit_share}.items():
             if exact or not share:
                 continue
-            lessons = Lessons(
+            training_batches = DistillationBatches(
                 corpus,
                 teacher,
                 recipe.mix,
@@ -137,16 +137,23 @@ def convert(
                 noise=recipe.noise,
                 seed=f"{args.seed} {stage}",
             )
-            args.max_steps = math.ceil(share * steps) if steps > 0 else len(lessons)
+            args.max_steps = math.ceil(share * steps) if steps > 0 else len(training_batches)
             distiller = Distiller(student.base_model, twin, teacher.head, recipe, stage == "fit", pair_teacher)
             seconds = None if steps > 0 else share * minutes * 60
             results["stages"][stage] = train_stage(
-                run, stage, distiller, distiller.student, lessons, args, rates=distiller.rates(), seconds=seconds
+                run,
+                stage,
+                distiller,
+                distiller.student,
+                training_batches,
+                args,
+                rates=distiller.rates(),
+                seconds=seconds,
             )
 
         def save_student(folder: Path) -> None:
             student.save_pretrained(folder)
-            teacher.save_around(student, folder)
+            teacher.save_tokenizer_and_modules(student, folder)
 
         def finish() -> dict[str, Any]:
             teacher.model.to(args.device)

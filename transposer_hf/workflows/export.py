@@ -127,7 +127,7 @@ def export(
             raise ValueError(f"The graph's outputs differ from PyTorch's by {difference:.1e}, so it was not written.")
         if int8:
             announce("Doing the same in int8.")
-            quantise(network.base_model, network.get_input_embeddings())
+            quantise(network.base_model, example)
             write_graph(served, example, outputs, folder / GRAPH)
             graph = Exported(folder)
 

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from transformers import AutoModel, BatchEncoding, PreTrainedModel
 
+from ..data.writers import replacing
 from ..engine.scope import command_scope
-from ..model.layout_transposer import Layout
+from ..model.batching_transposer import Batch
 from ..model.mixers_transposer import Transposition
 from ..reports.inspection import FORMATS, Decision, Inspection, Layer, Slot, Word
 from ..runtime.batches import CPU_TOKENS
@@ -55,11 +56,11 @@ def slots_of(weights: Tensor, words: list[Word]) -> list[Slot]:
 
 @torch.no_grad()
 def layers_of(encoder: Any, inputs: BatchEncoding, words: list[Word]) -> list[Layer]:
-    layout, layers = Layout(inputs["input_ids"], None, encoder.config), []
+    batch, layers = Batch(inputs["input_ids"], None, encoder.config, encoder.dtype), []
     states = encoder(**inputs, output_hidden_states=True).hidden_states
     for name, layer, (x,) in zip(encoder.config.layer_mixers, encoder.layers, states, strict=False):
-        slots = slots_of(layer.mixer.weights(x, layout)[0], words) if isinstance(layer.mixer, Transposition) else []
-        layers.append(Layer(name, x.numpy(), layer.mixer(x, layout).numpy(), slots))
+        slots = slots_of(layer.mixer.weights(x, batch)[0], words) if isinstance(layer.mixer, Transposition) else []
+        layers.append(Layer(name, x.numpy(), layer.mixer(x, batch).numpy(), slots))
     return layers
 
 
@@ -124,6 +125,6 @@ def inspect(
         raise FileExistsError(f"{out} exists. Choose another --out, or pass --overwrite.")
     inspection = examine(model, text, pair)
     content = FORMATS[out.suffix.lower()](inspection)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_bytes(content)
+    with replacing(out) as draft:
+        draft.write_bytes(content)
     return inspection
