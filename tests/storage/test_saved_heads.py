@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassificati
 from transformers.models.auto import modeling_auto
 
 from transposer_hf import finetune
-from transposer_hf.storage.heads import generates_text, head_of, last_linear
+from transposer_hf.storage.heads import generates_text, head_of, logits_layer
 from transposer_hf.tasks import task_of
 
 CLASSES = {
@@ -33,7 +33,7 @@ def test_every_encoder_family_has_its_head_found(head):
             config.num_hidden_layers = 1
         with torch.device("meta"):
             model = getattr(transformers, f"AutoModelFor{head}").from_config(config)
-        layer = last_linear(model)
+        layer = logits_layer(model)
         name = next(name for name, module in model.named_modules() if module is layer)
         assert layer.out_features == config.num_labels and layer.bias is not None, family
         assert not name.startswith(f"{model.base_model_prefix}."), family
@@ -73,19 +73,19 @@ class HeadFirst(nn.Module):
 def test_any_modules_head_is_found_by_running_it(ending):
     model = HeadFirst(ending)
     model.words.eval()
-    assert last_linear(model) is model.out
+    assert logits_layer(model) is model.out
     assert model.dropout.training and not model.words.training
 
 
 def test_a_layer_that_does_not_scale_the_logits_is_never_taken():
     with pytest.raises(ValueError, match=r"No nn\.Linear of HeadFirst"):
-        last_linear(HeadFirst(torch.sigmoid))
+        logits_layer(HeadFirst(torch.sigmoid))
 
 
 def test_a_head_as_wide_as_the_encoder_is_told_from_the_layer_before_it():
     config = AutoConfig.for_model("camembert", vocab_size=8, num_labels=16, initializer_range=0.5, **SMALL)
     model = AutoModelForSequenceClassification.from_config(config)
-    assert last_linear(model) is model.classifier.out_proj
+    assert logits_layer(model) is model.classifier.out_proj
 
 
 def test_an_xlm_roberta_regressor_is_saved_on_its_labels_scale(tmp_path, word_tokenizer):

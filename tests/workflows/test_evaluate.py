@@ -9,6 +9,7 @@ from transposer_hf import evaluate, finetune, predict
 from transposer_hf.reports.evaluation import summary
 from transposer_hf.tasks import TASKS, Classification, MultiLabel, Regression, TokenClassification
 from transposer_hf.tasks.matching import match_labels
+from transposer_hf.workflows.pretrain import texts_of
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +109,7 @@ def test_a_stray_class_does_not_lower_macro_f1(tmp_path, make_table, transposer_
     assert "left out of macro F1, for having too few rows: 1." in summary(results)
 
 
-def test_a_label_studio_export_is_scored(make_table, classifier):
+def test_a_label_studio_export_is_scored_and_predicted(tmp_path, make_table, classifier):
     rows = make_table(rows=10)
     tasks = [
         {
@@ -118,6 +119,12 @@ def test_a_label_studio_export_is_scored(make_table, classifier):
         for row in rows
     ]
     assert evaluate(classifier, Dataset.from_list(tasks))["models"]["model"]["scores"]["accuracy"] == 1
+    (tmp_path / "in.json").write_text(json.dumps(tasks))
+    predict(classifier, tmp_path / "in.json", tmp_path / "out.json")
+    written = json.loads((tmp_path / "out.json").read_text())
+    assert [row["prediction"] for row in written] == rows["label"][:]
+    assert [{key: row[key] for key in row.keys() - {"prediction", "score"}} for row in written] == tasks
+    assert sorted(texts_of(tmp_path / "in.json", (), None, 0)) == sorted(rows["text"][:])
 
 
 def test_a_regressor_with_three_outputs_gives_three_numbers(tmp_path, bert_folder, word_tokenizer):

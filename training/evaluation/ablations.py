@@ -76,12 +76,12 @@ def corpora(root: Path | None) -> tuple[Corpus, Corpus]:
 def fit(variant: str, root: Path | None) -> dict[str, Any]:
     set_seed(0)
     teacher, recipe = Teacher.open(TEACHER), Recipe()
-    training_batches, held_back = (
+    batches, held_back = (
         DistillationBatches(corpus, teacher, recipe.mix, tokens=recipe.tokens) for corpus in corpora(root)
     )
     student: Any = first_student(teacher.twin, teacher.twin.config.num_hidden_layers, ())
     distiller = Distiller(student, teacher.twin.to(PartialState().device), None, recipe, fit=True)
-    train(distiller, distiller.rates(), variant, training_batches, FIT_STEPS)
+    train(distiller, distiller.rates(), variant, batches, FIT_STEPS)
     error = fmean(float(output["loss"]) for output in outputs(distiller, held_back, HELD_BACK_BATCHES))
     return {"error": error, "steps": FIT_STEPS, "tokens_a_step": recipe.tokens, "data": FIT_TEXT}
 

@@ -42,10 +42,8 @@ def agreement(student: PreTrainedModel, teacher: Teacher, held_back: Corpus, rec
     # Documents and pairs repeat each other's sentences, which makes them easy neighbours for any model.
     only_sentences = teacher.head is None and passages >= ENOUGH_SENTENCES
     mix = {"sentence": 1.0} if only_sentences else recipe.without_joins().mix
-    training_batches = DistillationBatches(held_back, teacher, mix, tokens=recipe.tokens)
-    batches = [
-        {name: x.to(student.device) for name, x in training_batches[i].items()} for i in range(AGREEMENT_BATCHES)
-    ]
+    source = DistillationBatches(held_back, teacher, mix, tokens=recipe.tokens)
+    batches = [{name: x.to(student.device) for name, x in source[i].items()} for i in range(AGREEMENT_BATCHES)]
     ours, theirs = (torch.cat([results_of(model, b, teacher) for b in batches]) for model in (student, teacher.model))
     measure, value = compare(ours, theirs, teacher.head, teacher.twin.config.problem_type)
     drawn = sum(len(batch["input_ids"]) for batch in batches)

@@ -8,7 +8,7 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerB
 from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
 
 from ..runtime.limits import check_lengths
-from ..storage.heads import last_linear
+from ..storage.heads import logits_layer
 from ..storage.loading import as_encoder, load_config, load_model, load_tokenizer
 from ..tasks import Task
 
@@ -58,7 +58,7 @@ def load_for_task(
         return task.auto_class.from_config(config, dtype=torch.float32, trust_remote_code=False), tokenizer
     network = load_model(task.auto_class, model, config=config, new_head=True)
     if not keeps_head:  # a saved head of the same size has loaded, even if its classes are different
-        for name, weight in last_linear(network).named_parameters():
+        for name, weight in logits_layer(network).named_parameters():
             torch.nn.init.normal_(weight, std=0.02 if name == "weight" else 0)
     return network, tokenizer
 

@@ -14,11 +14,11 @@ from torch.utils.data import Sampler
 from transformers import TrainerCallback, TrainerState, TrainingArguments
 
 from ..runtime.batches import collate, split_by_tokens, token_budget
+from ..storage.heads import head_parameters
 from ..tasks import Example
 from ..tasks.token_classification import IGNORED
 from .trainer import ResumableTrainer
 
-HEAD_NAMES = ("classifier", "qa_outputs")
 CHECKPOINTING_MIN_BUDGETS = 2  # a text longer than this many token budgets trains with activation checkpointing
 POOL_STEPS = 50  # the most steps whose rows are sorted by length together
 Batch = dict[str, Tensor]
@@ -96,7 +96,7 @@ class TaskTrainer(ResumableTrainer):
         """Split each of `Trainer`'s parameter groups into the encoder's part and the head's."""
         optimizer = super().create_optimizer(model)
         assert self.model is not None
-        head = {weight for name, weight in self.model.named_parameters() if any(part in name for part in HEAD_NAMES)}
+        head = head_parameters(self.model)
         for group in list(optimizer.param_groups):
             boosted = [weight for weight in group["params"] if weight in head]
             group["params"] = [weight for weight in group["params"] if weight not in head]

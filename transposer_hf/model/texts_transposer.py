@@ -91,8 +91,9 @@ class Texts(ABC):
     def prepare_transposition(self, repeats: WordPairs | WordSums, tokens: slice = slice(None)) -> None:
         """`tokens` are these texts' among those of `repeats`."""
         self.repeats, found = repeats, repeats.found[tokens]
-        self.zero, self.no_weight = self.weight.new_zeros(()), self.weight.new_full((), NO_WEIGHT)
+        self.zero = self.weight.new_zeros(())
         self.window_weight = self.windows(self.weight).permute(1, 2, 0).contiguous()  # [M, 1, C]
+        self.no_weight = (1 - self.window_weight[..., :1]) * NO_WEIGHT  # [M, 1, 1] for the windows of padding alone
         # What the sigmoids of the gates are multiplied by. The block computes minus far, and only repeats have same.
         twos = torch.full_like(self.weight, 2)
         self.gate_scales = torch.stack([twos, -twos, twos * found], 1)  # [B * L, 3, 1]

@@ -7,6 +7,7 @@ from typing import Any
 
 from huggingface_hub import EvalResult, ModelCardData
 
+from ..storage.packaged import CHECKPOINTS
 from ..tasks import Classification, QuestionAnswering, Task, TokenClassification
 from ..tasks.cells import list_names
 from .cards import code_block, write_card
@@ -191,7 +192,7 @@ def write_finetuning_card(folder: Path, name: str, task: Task, results: Results,
         "The scores come from one run, on rows like the training rows. Expect less on other kinds of text, "
         "and expect the model to repeat any bias in its labels."
     )
-    base = "the English encoder mini" if model["name"] == "mini" else escape(model["name"])
+    base = f"the English encoder {model['name']}" if model["name"] in CHECKPOINTS else escape(model["name"])
     start = f"fine-tuned from {base}" if recipe["pretrained"] else "trained from random weights"
     kind = "Transposer" if model["type"] == "transposer" else escape(model["type"])
     write_card(folder, name, metadata, f"A {kind} model for {task.name}, {start} on {escape(data)}.", sections)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
-from ..tasks import Decoder, Example
+from ..tasks import Example, Postprocessor
 from ..tasks.token_classification import IGNORED
 
 AFTER_PADDING_ID = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer")  # where their positions start
@@ -58,24 +58,24 @@ def collate(examples: Sequence[Example], pad_token_id: int | None) -> dict[str, 
 
 @torch.no_grad()
 def outputs_of(
-    model: nn.Module, decoder: Decoder, examples: Sequence[Example], pad_token_id: int | None
+    model: nn.Module, postprocessor: Postprocessor, examples: Sequence[Example], pad_token_id: int | None
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """Each example's index and its row of the decoder's `select`, longest first."""
+    """Each example's index and its row of the postprocessor's `select`, longest first."""
     model.eval()
     device = next(model.parameters(), torch.empty(0)).device
     for indices in split_by_tokens(examples, token_budget(device)):
         batch = collate([replace(examples[index], targets={}) for index in indices], pad_token_id)
         batch = {name: tensor.to(device) for name, tensor in batch.items()}
-        values = decoder.select(model(**batch), batch["attention_mask"]).float().cpu().numpy()
+        values = postprocessor.select(model(**batch), batch["attention_mask"]).float().cpu().numpy()
         if np.isnan(values).any():
             raise ValueError("The model's output is not a number. If training diverged, lower --learning-rate.")
         yield from zip(indices, values, strict=True)
 
 
 def infer(
-    model: nn.Module, decoder: Decoder, examples: Sequence[Example], pad_token_id: int | None
+    model: nn.Module, postprocessor: Postprocessor, examples: Sequence[Example], pad_token_id: int | None
 ) -> list[tuple[Any, ...]]:
-    """The decoder's outputs for each example, in order."""
-    outputs = outputs_of(model, decoder, examples, pad_token_id)
-    decoded = {index: decoder.decode(examples[index], values) for index, values in outputs}
+    """The postprocessor's outputs for each example, in order."""
+    outputs = outputs_of(model, postprocessor, examples, pad_token_id)
+    decoded = {index: postprocessor.decode(examples[index], values) for index, values in outputs}
     return [decoded[index] for index in range(len(examples))]

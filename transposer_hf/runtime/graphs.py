@@ -13,9 +13,10 @@ from torch import Tensor, nn
 from torch.export import Dim
 from transformers import PreTrainedModel
 
+from ..storage.exports import GRAPH_FILES
 from ..tasks import Embedding
 
-GRAPH = "model.onnx"
+GRAPH = GRAPH_FILES[0]
 OPSET = 20
 SHARED_MIN_NUMBERS = 2**15  # smaller weights stay in their branch, where ONNX Runtime can optimise around them
 SLOW_OPTIMISERS = ["SkipLayerNormFusion"]  # on a CPU, the fused operator takes several times as long as its parts

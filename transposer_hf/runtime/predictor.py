@@ -19,7 +19,7 @@ from ..storage.exports import EXPORT_RECORD, GRAPH_FILES, changed_since_export, 
 from ..storage.files import find_file, read_json
 from ..storage.loading import as_encoder, load_config, load_model, load_tokenizer, resolve_model
 from ..storage.sentence_files import SentenceFiles
-from ..tasks import Decoder, Embedding, encode, task_of
+from ..tasks import Embedding, Postprocessor, encode, task_of
 from ..tasks.examples import joined
 from ..tasks.rows import Inputs, read_inputs
 from .batches import collate, infer
@@ -79,7 +79,7 @@ class Predictor:
         self.sentence_files = SentenceFiles.read(self.source, self.config)
         self.sentence_files.check_supported(model)
         self.task = task_of(self.config)
-        self.decoder: Decoder = self.task or Embedding.from_saved(self.config, self.sentence_files)
+        self.postprocessor: Postprocessor = self.task or Embedding.from_saved(self.config, self.sentence_files)
         self.limit = saved_length_limit(self.config, self.tokenizer, self.sentence_files)
         self.cut = 0  # texts so far that were longer than the limit
 
@@ -123,10 +123,10 @@ class Predictor:
         batch = collate(list(examples), self.tokenizer.pad_token_id)
         mask, output = batch["attention_mask"], self.load_weights()(**batch)
         try:
-            found = self.decoder.select(graph(**batch), mask)
+            found = self.postprocessor.select(graph(**batch), mask)
         except (KeyError, InvalidArgument):  # the graph has other inputs, another head or a smaller vocabulary
             return False
-        expected = self.decoder.select(output, mask)
+        expected = self.postprocessor.select(output, mask)
         if found.shape != expected.shape:
             return False
         if expected.ndim == 3:  # a row for each real token
@@ -141,7 +141,7 @@ class Predictor:
         check_lengths(self.config, self.tokenizer, rows, False, lambda index: f"Row {index + 1} of {source}", will_cut)
 
     def __call__(self, rows: Sequence[Inputs]) -> list[tuple[Any, ...]]:
-        """The decoder's outputs for each row."""
+        """The postprocessor's outputs for each row."""
         examples = list(encode(self.tokenizer, [text for text, _ in rows], [pair for _, pair in rows], self.limit))
         self.cut += sum(example.cut for example in examples)
-        return infer(self.network, self.decoder, examples, self.tokenizer.pad_token_id)
+        return infer(self.network, self.postprocessor, examples, self.tokenizer.pad_token_id)

@@ -9,6 +9,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from ..model.configuration_transposer import HEADS
 
+HEAD_NAMES = ("classifier", "qa_outputs", "logits_proj")
 GENERATING = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 
 
@@ -33,7 +34,12 @@ def architecture(config: PreTrainedConfig) -> str:
     return (config.architectures or [""])[0]
 
 
-def last_linear(model: nn.Module) -> nn.Linear:
+def head_parameters(model: nn.Module) -> set[nn.Parameter]:
+    """Those of the modules that a task adds to an encoder, by the names that transformers' models give them."""
+    return {weight for name, weight in model.named_parameters() if any(part in name for part in HEAD_NAMES)}
+
+
+def logits_layer(model: nn.Module) -> nn.Linear:
     """The linear layer that gives the logits, so that scaling its parameters scales them.
 
     The order of the modules says nothing: XLM-RoBERTa, for one, registers its head before its encoder.

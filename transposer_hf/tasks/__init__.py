@@ -3,7 +3,7 @@
 from transformers import PreTrainedConfig
 
 from ..storage.heads import head_of
-from .base import Decoder, Task
+from .base import Postprocessor, Task
 from .classification import Classification
 from .embedding import Embedding
 from .entity_spans import EntitySpans
@@ -17,11 +17,11 @@ from .token_classification import TokenClassification
 __all__ = [
     "TASKS",
     "Classification",
-    "Decoder",
     "Embedding",
     "EntitySpans",
     "Example",
     "MultiLabel",
+    "Postprocessor",
     "QuestionAnswering",
     "Regression",
     "Task",

@@ -44,7 +44,7 @@ class Metric(evaluate.Metric):
         return evaluate.MetricInfo(description=self.__doc__, citation="", features=Features(self.columns))
 
 
-class Decoder(Protocol):
+class Postprocessor(Protocol):
     """Turns a model's output into the columns that `predict` adds."""
 
     @property

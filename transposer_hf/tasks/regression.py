@@ -14,7 +14,7 @@ from torch import nn
 from transformers import PreTrainedConfig
 
 from ..data.parsing import as_number
-from ..storage.heads import last_linear
+from ..storage.heads import logits_layer
 from .base import Metric, Task
 from .cells import quoted
 from .examples import Example
@@ -90,7 +90,7 @@ class Regression(Task):
     @torch.no_grad()
     def finish(self, model: nn.Module) -> None:
         """Fold the labels' scale into the last layer."""
-        head = last_linear(model)
+        head = logits_layer(model)
         if head.bias is None:
             raise ValueError(f"The head of {type(model).__name__} has no bias to hold the labels' mean.")
         head.weight.mul_(self.deviation)

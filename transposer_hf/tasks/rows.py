@@ -17,6 +17,13 @@ MISSING_MARKERS = {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "-", "--"
 Inputs: TypeAlias = tuple[Any, str | None]  # a row's text, and its pair if there is such a column
 
 
+def select_texts(table: Dataset, names: Sequence[str]) -> Dataset:
+    """A table of only these columns, which may be fields that an annotation tool nests."""
+    if set(names) <= set(table.column_names):
+        return table.select_columns(list(names))
+    return Dataset.from_dict({name: column_cells(table, name) for name in names})
+
+
 def read_texts(batch: Mapping[str, list[Any]], names: Sequence[str], *, words: bool = False) -> list[Any]:
     """Each row's filled cells of these columns, joined: a string, or with `words` a list. Empty if there are none."""
     columns = [column_cells(batch, name) for name in names]

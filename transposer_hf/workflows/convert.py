@@ -128,7 +128,7 @@ def convert(
         for stage, share in {"fit": recipe.fit_share, "distil": 1 - recipe.fit_share}.items():
             if exact or not share:
                 continue
-            training_batches = DistillationBatches(
+            batches = DistillationBatches(
                 corpus,
                 teacher,
                 recipe.mix,
@@ -137,7 +137,7 @@ def convert(
                 noise=recipe.noise,
                 seed=f"{args.seed} {stage}",
             )
-            args.max_steps = math.ceil(share * steps) if steps > 0 else len(training_batches)
+            args.max_steps = math.ceil(share * steps) if steps > 0 else len(batches)
             distiller = Distiller(student.base_model, twin, teacher.head, recipe, stage == "fit", pair_teacher)
             seconds = None if steps > 0 else share * minutes * 60
             results["stages"][stage] = train_stage(
@@ -145,7 +145,7 @@ def convert(
                 stage,
                 distiller,
                 distiller.student,
-                training_batches,
+                batches,
                 args,
                 rates=distiller.rates(),
                 seconds=seconds,

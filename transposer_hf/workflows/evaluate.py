@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 def score(predictor: Predictor, task: Task, rows: Dataset, columns: Columns) -> tuple[dict[str, Any], list[Any]]:
     """The model's figures and its predictions, on rows from `labelled_rows`."""
     name, outputs = public_name(predictor.model), []
-    predictor.decoder = task
+    predictor.postprocessor = task
     predictor([("The weights load before the clock starts.", None)])
     predictor.cut, start = 0, time.perf_counter()
     with tqdm(desc=name, total=len(rows), unit="row", delay=2) as progress:

@@ -108,7 +108,7 @@ def export(
             {name: torch.stack([x, x.flip(0)], 1) for name, x in b.items()} for b in (example, *batches)
         ]
 
-    with Run(out, {"export": int8}, overwrite=overwrite).finish() as folder:
+    with Run(out, {"export": int8}, overwrite=overwrite, data=[data]).finish() as folder:
         network.save_pretrained(folder)
         save_tokenizer(tokenizer, max_length, folder)
         copy_files(source, [*files.names, *LICENCES, *CARD, "results.json"], folder)

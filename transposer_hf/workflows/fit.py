@@ -11,7 +11,7 @@ from transformers import PreTrainedTokenizerBase, TrainingArguments
 from ..engine.checkpoints import BEST_EPOCH
 from ..engine.task_trainer import BestEpoch, TaskTrainer
 from ..runtime.batches import infer, outputs_of
-from ..storage.heads import last_linear
+from ..storage.heads import logits_layer
 from ..tasks import Example, Task, encode
 from ..tasks.calibration import temperature
 from ..tasks.token_classification import IGNORED
@@ -78,8 +78,11 @@ def fit(
     trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False)  # score in float32, as `predict` runs
     best = best_epoch.load()
     model.load_state_dict(best.pop("weights"))
-    for weight in last_linear(model).parameters():  # so that `pipeline` and any other caller get calibrated scores too
-        weight.data /= best["temperature"]
+    try:
+        for weight in logits_layer(model).parameters():  # so that `pipeline` and other callers get calibrated scores
+            weight.data /= best["temperature"]
+    except ValueError:  # a user's module that does not end in a linear layer stays uncalibrated
+        best["temperature"] = 1.0
     start = time.perf_counter()
     outputs, references = infer(model, task, test, tokenizer.pad_token_id), splits["test"]["label"][:]
     texts_per_second = len(outputs) / (tokenizing + time.perf_counter() - start)

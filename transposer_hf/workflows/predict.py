@@ -8,12 +8,13 @@ import pyarrow as pa
 from tqdm.auto import tqdm
 
 from ..data.formats import Table
+from ..data.parsing import as_literal
 from ..data.tables import Data, data_name, open_verbatim
 from ..data.writers import check_writable, prepare, write
 from ..engine.scope import command_scope
 from ..runtime.predictor import ROWS, Predictor, blocks, columns_for
 from ..tasks import TokenClassification
-from ..tasks.cells import as_literal
+from ..tasks.rows import select_texts
 from .tables import check_pair
 
 
@@ -53,7 +54,7 @@ def predict(
     original = prepare(out, original)
     predictor, source = Predictor(model), data_name(data)
     columns = columns_for(predictor.config, table, source, text, pair)
-    table = table.select_columns(columns.inputs)
+    table = select_texts(table, columns.inputs)
     predictor.check_lengths(table, columns, source)
     if predictor.task:
         check_pair(type(predictor.task), columns)
@@ -62,7 +63,7 @@ def predict(
     words = isinstance(predictor.task, TokenClassification) and any(
         isinstance(as_literal(cell), list) for cell in table[:ROWS][columns.text[0]]
     )
-    added = {unused_name(output, original.names): output for output in predictor.decoder.outputs}
+    added = {unused_name(output, original.names): output for output in predictor.postprocessor.outputs}
     counts = {"rows": len(table), "without_text": 0}
 
     def batches(progress: tqdm) -> Iterator[Table]:

@@ -24,7 +24,8 @@ from ..pretraining.sizes import SIZES, baseline_of, for_tokenizer
 from ..reports.pretraining import write_pretraining_card
 from ..storage.files import write_json
 from ..storage.loading import load_config, load_tokenizer, public_name
-from ..tasks.rows import read_texts
+from ..storage.tokenizer import save_unlimited_tokenizer
+from ..tasks.rows import read_texts, select_texts
 
 MINUTES = 10.0
 # A budget of minutes tokenizes enough text for each process to train at this many tokens a second.
@@ -44,7 +45,7 @@ def texts_of(data: Data, text: Sequence[str], encoding: str | None, seed: int) -
         tables = (rows.select(range(at, min(at + 1000, len(rows)))) for at in range(0, len(rows), 1000))
     for table in tables:
         names = names or find_columns(table, name, text=text, labelled=False).inputs
-        yield from filter(None, read_texts(table.select_columns(names)[:], names))
+        yield from filter(None, read_texts(select_texts(table, names)[:], names))
 
 
 def hash_texts(data: Data, texts: Iterator[str]) -> str:
@@ -173,7 +174,7 @@ def pretrain(
         saved = load_tokenizer(corpus)
         if saved.pad_token is None:  # GPT-2's tokenizer has none, and could then not pad a batch
             saved.pad_token = saved.eos_token
-        saved.save_pretrained(folder)
+        save_unlimited_tokenizer(saved, folder)
         write_json(folder / RESULTS, results)
         write_pretraining_card(folder, public_name(out), results, saved.special_tokens_map.get("mask_token"))
 
