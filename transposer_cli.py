@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 MIN_FREE_BYTES = 2**20  # with less, a disk counts as full
-MODEL = "mini, a folder or a Hub id"
+MODEL = "mini, nano, a folder or a Hub id"
 DATA = "a file, a folder or a Hub id (ID:CONFIG)"
 LABEL = "the label, or several columns with a 0 or 1 for each class"
 TASKS = ("classification", "regression", "multi-label", "token-classification", "entity-spans", "question-answering")
@@ -136,6 +136,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("model", metavar="MODEL", help=MODEL)
     add("data", metavar="DATA", help=DATA)
     add("--pair", metavar="COLUMN", help="a second text to compare, or a question's context")
+    add("--passages", type=int, metavar="TOKENS", help="embed each passage of up to TOKENS tokens, as a row of its own")
+    add("--prompt", metavar="TEXT", help="put TEXT before each text; query or document names the model's own prompt")
 
     add = command(evaluate, "Score a trained model on labelled text, beside a baseline.", None)
     add("model", metavar="MODEL", help="a folder or a Hub id")
@@ -169,7 +171,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--pair", metavar="COLUMN", help="a second text to compare, or a question's context")
 
     add = command(push, "Upload a model and its card to the Hub.", None, reads=False)
-    add("model", metavar="MODEL", help="mini or a folder")
+    add("model", metavar="MODEL", help="mini, nano or a folder")
     add("repo", metavar="REPO", help="a repository, which is created as a private one")
     add("--public", action="store_true", help="let that repository be public")
 

@@ -25,6 +25,7 @@ from .storage.tokenizer import TransposerTokenizer
 if TYPE_CHECKING:
     from .distill.losses import Recipe as Recipe
     from .workflows.convert import convert as convert
+    from .workflows.embed import embed as embed
     from .workflows.evaluate import evaluate as evaluate
     from .workflows.export import export as export
     from .workflows.finetune import finetune as finetune
@@ -49,13 +50,15 @@ __all__ = [
 
 __version__ = "0.1.0"
 
+WORKFLOWS = ("convert", "embed", "evaluate", "export", "finetune", "inspect", "predict", "pretrain", "push")
+
 AutoTokenizer.register(TransposerConfig, TransposerTokenizer)
 kernels.install()
 
 
 def __getattr__(name: str) -> Any:
-    """Workflows load on first use, since they need the `train` extra."""
-    if name not in ("convert", "evaluate", "export", "finetune", "inspect", "predict", "pretrain", "push", "Recipe"):
+    """Workflows load on first use, since most need the `train` extra."""
+    if name not in (*WORKFLOWS, "Recipe"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module = "distill.losses" if name == "Recipe" else f"workflows.{name}"
     try:

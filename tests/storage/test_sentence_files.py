@@ -11,10 +11,11 @@ from sentence_transformers.sentence_transformer.modules import Normalize, Poolin
 from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
 
-from transposer_hf import export
+from transposer_hf import embed, export
 from transposer_hf.data import Columns
 from transposer_hf.runtime.graphs import Exported
 from transposer_hf.runtime.predictor import Predictor
+from transposer_hf.storage.sentence_files import SentenceFiles
 
 TEXTS = ["good w1", "w2 w3 w4 w5 w6 w7 w8 bad w9 w10 w11", "ada " * 9 + "paris " * 30]
 SHAPES = {
@@ -54,6 +55,7 @@ def assert_same_embeddings(folder):
         ("transposer", {}, None),
         ("transposer", {"truncate_dim": 4}, None),
         ("bert", {"truncate_dim": 40}, 24),
+        ("bert", {"prompts": {"q": "w1 "}, "default_prompt_name": "q"}, 24),
         *((family, {"max_seq_length": 6}, 6) for family in SHAPES),
     ],
 )
@@ -85,7 +87,6 @@ def test_a_limit_in_the_settings_overrides_the_tokenizers(save, family, name, se
         ("sentence_bert_config.json", {"do_lower_case": True}, "do_lower_case"),
         ("sentence_bert_config.json", {"config_args": {"hidden_act": "relu"}}, "hidden_act"),
         ("sentence_bert_config.json", {"processing_kwargs": {"text": {"add_special_tokens": False}}}, "add_special"),
-        ("config_sentence_transformers.json", {"prompts": {"q": "w1 "}, "default_prompt_name": "q"}, "default prompt"),
         ("2_Normalize/config.json", {"module_input_name": "token_embeddings"}, "Normalize"),
     ],
 )
@@ -95,6 +96,42 @@ def test_a_setting_that_would_be_ignored_is_refused(tmp_path, save, name, settin
     for command in (Predictor, lambda model: export(model, tmp_path / "out")):
         with pytest.raises(ValueError, match=message):
             command(folder)
+
+
+@pytest.mark.parametrize("include_prompt", [True, False])
+@pytest.mark.parametrize("pooling", ["mean", "cls"])
+def test_prompts_are_applied_as_the_library_does(save, include_prompt, pooling):
+    folder = save("transposer", prompts={"query": "where w0 ", "document": "w1 ", "other": "w2 "})
+    options = json.loads((folder / "1_Pooling/config.json").read_text())
+    options |= {"include_prompt": include_prompt, "pooling_mode": pooling}
+    (folder / "1_Pooling/config.json").write_text(json.dumps(options))
+    reference = SentenceTransformer(str(folder), device="cpu")
+    expected = {
+        None: reference.encode(TEXTS),
+        "query": reference.encode_query(TEXTS),
+        "document": reference.encode_document(TEXTS),
+        "other": reference.encode(TEXTS, prompt_name="other"),
+        "ada bad ": reference.encode(TEXTS, prompt="ada bad "),
+    }
+    for prompt, vectors in expected.items():
+        np.testing.assert_allclose(embed(folder, TEXTS, prompt=prompt), vectors, atol=1e-5)
+        rows = Predictor(folder, prompt=prompt)([(text, None) for text in TEXTS])
+        np.testing.assert_allclose([vector for (vector,) in rows], vectors, atol=1e-5)
+    np.testing.assert_allclose(embed(folder, TEXTS, passages=100).embedding, expected["document"], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "query", "document"),
+    [
+        ({}, "", ""),
+        ({"prompts": {"query": "q: ", "document": "", "passage": "p: "}}, "q: ", "p: "),
+        ({"prompts": {"query": "", "all": "a: "}, "default_prompt_name": "all"}, "", "a: "),
+    ],
+)
+def test_query_and_document_name_a_prompt_of_every_model(settings, query, document):
+    files = SentenceFiles(settings={"config_sentence_transformers.json": settings})
+    assert (files.resolve_prompt("query"), files.resolve_prompt("document")) == (query, document)
+    assert files.resolve_prompt("") == ""
 
 
 def test_an_export_keeps_the_limit_and_the_dimensions(tmp_path, save):

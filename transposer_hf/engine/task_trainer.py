@@ -16,7 +16,7 @@ from transformers import TrainerCallback, TrainerState, TrainingArguments
 from ..runtime.batches import collate, split_by_tokens, token_budget
 from ..storage.heads import head_parameters
 from ..tasks import Example
-from ..tasks.token_classification import IGNORED
+from ..tasks.examples import IGNORED
 from .trainer import ResumableTrainer
 
 CHECKPOINTING_MIN_BUDGETS = 2  # a text longer than this many token budgets trains with activation checkpointing

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from ..tasks import Example, Postprocessor
-from ..tasks.token_classification import IGNORED
+from ..tasks.examples import IGNORED
 
 AFTER_PADDING_ID = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer")  # where their positions start
 CPU_TOKENS = 4096

@@ -15,6 +15,7 @@ ENCODER_SETTINGS = tuple(  # the first is today's name, and the library still re
     f"sentence_{family}_config.json"
     for family in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
 )
+PROMPT_NAMES = {"query": ["query"], "document": ["document", "passage", "corpus"]}  # as models name them
 MODULE_FILES = ("config.json", "model.safetensors", "pytorch_model.bin")
 # Options for loading the model and the tokenizer, each under its present name and its older one.
 TOKENIZER_OPTIONS = ("processor_kwargs", "tokenizer_args")
@@ -86,6 +87,23 @@ class SentenceFiles:
     def prompts(self) -> dict[str, str]:
         return self.settings.get(MODEL_SETTINGS, {}).get("prompts") or {}
 
+    def resolve_prompt(self, prompt: str | None) -> str:
+        """The text to put before each input: the model's prompt of that name, its default for None, or else `prompt`.
+
+        `query` and `document` are names for every model. One that has no such prompt uses its default, or none.
+        """
+        default = self.prompts.get(self.settings.get(MODEL_SETTINGS, {}).get("default_prompt_name") or "") or ""
+        if prompt is None:
+            return default
+        if saved := [self.prompts[name] for name in PROMPT_NAMES.get(prompt, [prompt]) if name in self.prompts]:
+            return next(filter(None, saved), "")
+        return default if prompt in PROMPT_NAMES else prompt
+
+    @property
+    def pools_prompt(self) -> bool:
+        """Whether a prompt's tokens count in the pooling."""
+        return "Pooling" not in self.kinds or self.options_of("Pooling").get("include_prompt", True)
+
     @property
     def truncate_dim(self) -> int | None:
         return self.settings.get(MODEL_SETTINGS, {}).get("truncate_dim")
@@ -133,10 +151,8 @@ class SentenceFiles:
             raise ValueError(f"{model} has {reason}, which only sentence-transformers can run.")
 
     def unsupported(self) -> Iterator[str]:
-        """What the files ask for that would change a result, besides pooling, normalising and cutting."""
+        """What the files ask for that would change a result, besides prompts, pooling, normalising and cutting."""
         yield from (f"a {kind} module" for kind in self.kinds if kind not in ("Transformer", "Pooling", "Normalize"))
-        if self.prompts.get(self.settings.get(MODEL_SETTINGS, {}).get("default_prompt_name") or ""):
-            yield "a default prompt"
         if self.encoder.get("do_lower_case"):
             yield "do_lower_case"
         loading_options = [self.encoder.get(name) or {} for name in (*TOKENIZER_OPTIONS, *MODEL_OPTIONS)]

@@ -1,18 +1,21 @@
-"""The tasks, and how to tell which one a trained model is for."""
+"""The tasks. Those with a head need the `train` extra, so they load on first use, and embedding works without it."""
 
-from transformers import PreTrainedConfig
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from ..storage.heads import head_of
-from .base import Postprocessor, Task
-from .classification import Classification
 from .embedding import Embedding
-from .entity_spans import EntitySpans
-from .examples import Example, encode
-from .guessing import guess_task
-from .multi_label import MultiLabel
-from .question_answering import QuestionAnswering
-from .regression import Regression
-from .token_classification import TokenClassification
+from .examples import Example, Postprocessor, encode
+
+if TYPE_CHECKING:
+    from .base import Task
+    from .classification import Classification
+    from .entity_spans import EntitySpans
+    from .guessing import guess_task
+    from .multi_label import MultiLabel
+    from .question_answering import QuestionAnswering
+    from .registry import TASKS, task_of
+    from .regression import Regression
+    from .token_classification import TokenClassification
 
 __all__ = [
     "TASKS",
@@ -31,25 +34,8 @@ __all__ = [
     "task_of",
 ]
 
-TASKS: dict[str, type[Task]] = {
-    task.name: task
-    for task in (Classification, Regression, MultiLabel, TokenClassification, EntitySpans, QuestionAnswering)
-}
 
-
-def task_of(config: PreTrainedConfig) -> Task | None:
-    """The task of a saved model, or None if it has no head for one."""
-    head = head_of(config)
-    labels = [str(label) for _, label in sorted((config.id2label or {}).items())]
-    if head == "QuestionAnswering":
-        return QuestionAnswering(labels)
-    if head == "TokenClassification":
-        return TokenClassification(labels)
-    if head != "SequenceClassification":
-        return None
-    rare_labels = list(getattr(config, "rare_labels", ()))
-    if config.problem_type == MultiLabel.problem_type:
-        return MultiLabel(labels, rare_labels)
-    if config.problem_type == Regression.problem_type or len(labels) == 1:
-        return Regression(labels)
-    return Classification(labels, rare_labels)
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(".guessing" if name == "guess_task" else ".registry", __name__), name)

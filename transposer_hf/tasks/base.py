@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Self
 
 import evaluate
 import numpy as np
@@ -42,20 +42,6 @@ class Metric(evaluate.Metric):
 
     def _info(self) -> evaluate.MetricInfo:
         return evaluate.MetricInfo(description=self.__doc__, citation="", features=Features(self.columns))
-
-
-class Postprocessor(Protocol):
-    """Turns a model's output into the columns that `predict` adds."""
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        """The names of those columns."""
-
-    def select(self, output: Any, mask: Tensor) -> Tensor:
-        """The part of a batch's output that `decode` needs, with a row for each text."""
-
-    def decode(self, example: Example, values: np.ndarray) -> tuple[Any, ...]:
-        """One value for each of `outputs`, from one row of `select`."""
 
 
 @dataclass

@@ -1,13 +1,15 @@
-"""Texts as a model reads them."""
+"""Texts as a model reads them, and the interface that turns its output into results."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 Text = str | list[str]  # a list holds the words of a text that is tagged word by word
+IGNORED = -100
 TEXTS_PER_CHUNK = 256  # bounds memory, since the tokenizer's own records are far larger than an `Example`
 
 
@@ -27,6 +29,20 @@ class Example:
     def tokens_in(self, start: int, end: int) -> np.ndarray:
         """The positions of the tokens that overlap these characters of the last text."""
         return self.tokens[np.searchsorted(self.spans[:, 1], start, "right") : np.searchsorted(self.spans[:, 0], end)]
+
+
+class Postprocessor(Protocol):
+    """Turns a model's output into the columns that `predict` adds."""
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of those columns."""
+
+    def select(self, output: Any, mask: Tensor) -> Tensor:
+        """The part of a batch's output that `decode` needs, with a row for each text."""
+
+    def decode(self, example: Example, values: np.ndarray) -> tuple[Any, ...]:
+        """One value for each of `outputs`, from one row of `select`."""
 
 
 def joined(text: Text) -> str:

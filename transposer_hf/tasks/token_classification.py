@@ -16,9 +16,8 @@ from transformers import AutoModelForTokenClassification
 from .base import ClassFigures, Metric, Task, class_figures
 from .calibration import Decisions
 from .cells import as_list, as_text, class_name
-from .examples import Example, Text
+from .examples import IGNORED, Example, Text
 
-IGNORED = -100
 UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, Japanese and Chinese: each character is a word
 # A run of letters and digits, or any other single character. Combining marks, such as accents and the vowel signs of
 # Hindi, stay with the character before them.

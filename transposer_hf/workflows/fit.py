@@ -14,7 +14,7 @@ from ..runtime.batches import infer, outputs_of
 from ..storage.heads import logits_layer
 from ..tasks import Example, Task, encode
 from ..tasks.calibration import temperature
-from ..tasks.token_classification import IGNORED
+from ..tasks.examples import IGNORED
 
 HEAD_BOOST = 10.0  # a new head's learning rate, as a multiple of a pretrained encoder's
 
