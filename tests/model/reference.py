@@ -55,19 +55,28 @@ def source_slots(w, config, x, source):
 
 
 def encoder(model, ids):
-    """The last states of a transposition model, causal or not, with the default embeddings and norms."""
-    mixer = causal_transposition if model.config.is_decoder else transposition
+    """The last states of a transposition model, causal or not, with the default positions and activation."""
+    config, ids = model.config, ids.numpy()
+    mixer = causal_transposition if config.is_decoder else transposition
 
     def norm(w, name, x):
-        scaled = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + model.config.layer_norm_eps)
+        scaled = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + config.layer_norm_eps)
         return scaled * w[f"{name}.weight"] + w[f"{name}.bias"]
 
-    ids, w = ids.numpy(), weights(model.embeddings)
+    def feed_forward(w, x):
+        inner, gate = np.split(linear(w, "up", x), [config.intermediate_size], axis=1)
+        inner = inner * (1 + erf(inner / np.sqrt(2))) / 2
+        return linear(w, "down", inner * gate if config.gated_feed_forward else inner)
+
+    w = weights(model.embeddings)
     x = w["words.weight"][ids] + w["types.weight"][0] + w["positions.weight"][np.arange(len(ids)).clip(max=1)]
-    x = norm(w, "norm", x)
-    for layer in model.layers:
+    x = linear(w, "project", norm(w, "norm", x)) if config.embedding_size else norm(w, "norm", x)
+    for number, layer in enumerate(model.layers):
         w = weights(layer)
-        x = norm(w, "mixer_norm", x + mixer(weights(layer.mixer), model.config, x, ids))
-        inner = linear(w, "up", x)
-        x = norm(w, "norm", x + linear(w, "down", inner * (1 + erf(inner / np.sqrt(2))) / 2))
-    return x
+        if config.norm_first:
+            x = x + mixer(weights(layer.mixer), config, norm(w, "mixer_norm", x) if number else x, ids)
+            x = x + feed_forward(w, norm(w, "norm", x))
+        else:
+            x = norm(w, "mixer_norm", x + mixer(weights(layer.mixer), config, x, ids))
+            x = norm(w, "norm", x + feed_forward(w, x))
+    return norm(weights(model), "norm", x) if config.final_norm else x

@@ -22,7 +22,7 @@ from transposer_hf import TransposerForCausalLM, TransposerForConditionalGenerat
 from transposer_hf.model.decoding_transposer import CausalBatch
 
 from . import reference
-from .tiny import MIXERS, VOCABULARY, build, config, pad, texts
+from .tiny import MIXERS, MODERN, VOCABULARY, build, config, pad, texts
 
 DECODERS = {name: options for name, options in MIXERS.items() if name != "paper"}
 CLASSIC = {
@@ -35,7 +35,7 @@ CLASSIC = {
     "type_vocab_size": 0,
     "layer_norm_eps": 1e-5,
 }
-TRANSLATORS = {"pure": {}, "hybrid": {"cross_mixer": "attention"}, "classic": CLASSIC}
+TRANSLATORS = {"pure": {}, "hybrid": {"cross_mixer": "attention"}, "classic": CLASSIC, "modern": MODERN}
 TRANSLATORS["attention, then slots"] = CLASSIC | {"cross_mixer": "transposition"}
 SEARCHES = {"greedy": {}, "beams": {"num_beams": 3}}
 every_decoder = pytest.mark.parametrize("options", DECODERS.values(), ids=DECODERS)

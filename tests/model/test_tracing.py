@@ -3,14 +3,17 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from .tiny import build, pad, texts
+from .tiny import MODERN, build, pad, texts
 
 BATCHES = [((1,), "right"), ((12, 12), "right"), ((5, 40, 0), "left"), ((150, 7, 70), "inside"), ((3000,), "right")]
 
 
 @pytest.mark.parametrize(
     "options",
-    [{"pooling": "max"}, {"mixers": ["transposition", "attention"], "num_global_heads": 3, "pooling": "first"}],
+    [
+        {"pooling": "max"},
+        {"mixers": ["transposition", "attention"], "num_global_heads": 3, "pooling": "first"} | MODERN,
+    ],
     ids=["pure", "hybrid"],
 )
 def test_onnx_runs_any_batch_and_length(options, tmp_path):

@@ -4,11 +4,20 @@ import torch
 
 from transposer_hf import TransposerConfig, TransposerModel
 
+# Every option that ModernBERT's and ELECTRA's students need.
+MODERN = {
+    "norm_first": True,
+    "final_norm": True,
+    "gated_feed_forward": True,
+    "head_activation": "silu",
+    "embedding_size": 16,
+}
 MIXERS = {
     "transposition": {},
     "paper": {"mixers": "paper", "positions": "sinusoidal"},
     "attention": {"mixers": "attention", "positions": "learned"},
     "hybrid": {"mixers": ["transposition", "attention"]},
+    "modern": MODERN,
 }
 VOCABULARY = 40
 

@@ -35,6 +35,11 @@ class TransposerConfig(PreTrainedConfig):
         position_base: base of the sinusoids' wavelengths.
         pooling: how a text's states become one vector: "mean", "max" or "first".
         pooler_activation: if set, the pooled vector passes a dense layer with this activation, as in BERT's pooler.
+        head_activation: if set, each classifier follows a dense layer, this activation and a norm, as in ModernBERT.
+            The masked head always has those three, by default with `hidden_act`.
+        norm_first: whether a layer normalises each branch's input, as in ModernBERT, and not the sum after it.
+        gated_feed_forward: whether the feed-forward network's activation is multiplied by a second projection (GLU).
+        embedding_size: if set, the embeddings have this width and are projected to `hidden_size`, as in ELECTRA.
         embedding_norm: whether the embeddings are normalised, as in BERT.
         final_norm: whether the last layer's states are normalised once more, as in `torch.nn.Transformer`.
         scale_embedding: whether words are multiplied by the root of `hidden_size`, as in the classic Transformer.
@@ -63,6 +68,10 @@ class TransposerConfig(PreTrainedConfig):
     type_vocab_size: int = 2
     pooling: str = "mean"
     pooler_activation: str | None = None
+    head_activation: str | None = None
+    norm_first: bool = False
+    gated_feed_forward: bool = False
+    embedding_size: int | None = None
     embedding_norm: bool = True
     final_norm: bool = False
     scale_embedding: bool = False
@@ -95,10 +104,15 @@ class TransposerConfig(PreTrainedConfig):
         return [self.mixers] * self.num_hidden_layers if isinstance(self.mixers, str) else self.mixers
 
     @property
+    def word_size(self) -> int:
+        """The width of the word embeddings."""
+        return self.embedding_size or self.hidden_size
+
+    @property
     def layer_types(self) -> list[str]:
-        """What the library builds a decoder's cache from."""
+        """The kind of each layer's cache, in transformers' terms. `DynamicCache` reads it."""
         kinds = ["full_attention" if mixer == "attention" else "linear_attention" for mixer in self.layer_mixers]
-        return (kinds * self.num_hidden_layers)[: self.num_hidden_layers]  # `validate_architecture` names a misfit
+        return (kinds * self.num_hidden_layers)[: self.num_hidden_layers]  # a wrong length is refused later
 
     def validate_architecture(self) -> None:
         """Called by `@strict`, and again by the model, since `from_pretrained` sets fields after construction."""
@@ -120,6 +134,7 @@ class TransposerConfig(PreTrainedConfig):
         require("num_heads", self.hidden_size % self.num_heads == 0, f"a divisor of `hidden_size`, {self.hidden_size}")
         require("num_global_heads", 0 <= self.num_global_heads <= self.num_heads, "from 0 to `num_heads`")
         require("kernel_size", self.kernel_size % 2 == 1, "odd")
+        require("embedding_size", self.embedding_size is None or self.embedding_size > 0, "None or positive")
         require("type_vocab_size", self.type_vocab_size >= 0, "0 or more")
         require("pad_token_id", pad is None or 0 <= pad < self.vocab_size, "an id below `vocab_size`")
         require("pooling", self.pooling in ("mean", "max", "first"), '"mean", "max" or "first"')
@@ -147,9 +162,8 @@ class TransposerConfig(PreTrainedConfig):
             if hasattr(self, field):
                 require(field, False, f"spelled `{field}s`")
         require("hidden_act", self.hidden_act in ACT2CLS, "an activation of transformers")
-        require(
-            "pooler_activation", self.pooler_activation in (None, *ACT2CLS), "None or an activation of transformers"
-        )
+        for field in ("pooler_activation", "head_activation"):
+            require(field, getattr(self, field) in (None, *ACT2CLS), "None or an activation of transformers")
 
     def save_pretrained(self, save_directory: str | os.PathLike, *args: Any, **kwargs: Any) -> None:
         """Also saves the files that `auto_map` names.

@@ -23,7 +23,14 @@ from transformers.utils import can_return_tuple
 from .batching_transposer import Batch
 from .configuration_transposer import TransposerConfig
 from .decoding_transposer import CausalBatch
-from .layers_transposer import TransposerCrossLayer, TransposerEmbeddings, TransposerLayer, activation, layer_norm
+from .layers_transposer import (
+    TransposerCrossLayer,
+    TransposerEmbeddings,
+    TransposerLayer,
+    activation,
+    head_transform,
+    layer_norm,
+)
 from .mixers_transposer import Linear, Slots
 from .pieces_transposer import run_in_pieces
 from .texts_transposer import upcast
@@ -48,21 +55,21 @@ class Encoded(NamedTuple):
 
 
 def label_count(labelled: Tensor, given: Tensor | int | None = None) -> Tensor:
-    """What a summed loss is divided by: `Trainer`'s count over a whole step, else this batch's, and never 0."""
+    """The divisor of a summed loss: the labels in `Trainer`'s whole step if `given`, else in this batch. At least 1."""
     return torch.as_tensor(labelled.sum() if given is None else given).clamp(min=1)
 
 
-def vocabulary_logits(head: nn.Module, encoded: Encoded, keep: int | Tensor = 0) -> Any:
+def vocabulary_logits(transform: nn.Module, head: nn.Module, encoded: Encoded, keep: int | Tensor = 0) -> Any:
     """[B, L, vocabulary], or only for the last `keep` places, or those that it lists."""
     batch = encoded.batch
     if isinstance(keep, int) and keep == 0:
-        return batch.unpack(head(encoded.states))
+        return batch.unpack(head(transform(encoded.states)))
     states = batch.unpack(encoded.states)
-    if isinstance(keep, int) and keep == 1:  # what `generate` continues: each text's last token, wherever it is padded
+    if isinstance(keep, int) and keep == 1:  # `generate` wants each text's last real token, whatever the padding
         states = states.take_along_dim(batch.mask.cumsum(1).argmax(1)[:, None, None], 1)
     else:
         states = states[:, slice(-keep, None) if isinstance(keep, int) else keep]
-    return head(states.flatten(0, 1)).unflatten(0, states.shape[:2])
+    return head(transform(states.flatten(0, 1))).unflatten(0, states.shape[:2])
 
 
 def checked_words(
@@ -187,7 +194,7 @@ class TransposerModel(TransposerPreTrainedModel):
             if keep_states:
                 states.append(batch.unpack(x))
             if keep_weights:
-                weights.append(layer.mixer.weights(x, batch))
+                weights.append(layer.mixer.weights(layer.mixer_input(x), batch))
             x = run_in_pieces(layer, x, batch) if batch.piece_tokens else layer(x, batch, *context)
         x = self.norm(x)
         return Encoded(x, batch, (*states, batch.unpack(x)) if keep_states else None, tuple(weights) or None)
@@ -244,6 +251,7 @@ class TransposerHead(TransposerPreTrainedModel):
         super().__init__(config)
         self.loss_type = loss_type  # left alone, it is guessed from the class's name, and wrongly for a subclass
         self.model = TransposerModel(config, add_pooling_layer=pooled)
+        self.transform = head_transform(config, config.hidden_size) if config.head_activation else nn.Sequential()
         self.dropout = classifier_dropout(config)
         self.num_labels = outputs or len(config.id2label or ())
         self.classifier = nn.Linear(config.hidden_size, self.num_labels)
@@ -268,12 +276,16 @@ class TransposerHead(TransposerPreTrainedModel):
             elif name in active or not active:
                 self.config.pooling = poolings[0]
 
+    def classify(self, x: Tensor) -> Tensor:
+        """Pooled vectors or tokens' states -> logits"""
+        return self.classifier(self.dropout(self.transform(x)))
+
     def text_logits(self, encoded: Encoded) -> Any:
         self.share_pooling_with_adapters()  # another adapter may have become the active one
-        return self.classifier(self.dropout(self.model.pool(encoded)))
+        return self.classify(self.model.pool(encoded))
 
     def token_logits(self, encoded: Encoded) -> Any:
-        return encoded.batch.unpack(self.classifier(self.dropout(encoded.states)))
+        return encoded.batch.unpack(self.classify(encoded.states))
 
 
 class TransposerForSequenceClassification(TransposerHead):
@@ -396,10 +408,10 @@ class TransposerForMaskedLM(TransposerPreTrainedModel):
 
     def __init__(self, config: TransposerConfig) -> None:
         super().__init__(config)
-        size, self.loss_type = config.hidden_size, "ForMaskedLM"
+        self.loss_type = "ForMaskedLM"
         self.model = TransposerModel(config, add_pooling_layer=False)
-        self.transform = nn.Sequential(nn.Linear(size, size), activation(config.hidden_act), layer_norm(config))
-        self.decoder = nn.Linear(size, config.vocab_size)
+        self.transform = head_transform(config, config.word_size)
+        self.decoder = nn.Linear(config.word_size, config.vocab_size)
         self.post_init()
 
     def get_output_embeddings(self) -> nn.Linear:
@@ -420,7 +432,7 @@ class TransposerForMaskedLM(TransposerPreTrainedModel):
         **kwargs: Any,
     ) -> MaskedLMOutput:
         encoded = self.model.encode(input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, **kwargs)
-        logits = vocabulary_logits(self.decoder, encoded._replace(states=self.transform(encoded.states)))
+        logits = vocabulary_logits(self.transform, self.decoder, encoded)
         loss = None
         if labels is not None:
             count = label_count(labels != -100, kwargs.get("num_items_in_batch"))
@@ -436,8 +448,10 @@ class TransposerGenerator(TransposerPreTrainedModel, GenerationMixin):
     def __init__(self, config: TransposerConfig) -> None:
         super().__init__(config)
         self.loss_type = "ForCausalLM"
-        self.model = TransposerModel(config, add_pooling_layer=False)  # under the name that opens a saved encoder
-        self.lm_head = Linear(config.hidden_size, config.vocab_size, bias=False)
+        self.model = TransposerModel(config, add_pooling_layer=False)  # so named that a saved encoder loads into it
+        is_projected = config.word_size != config.hidden_size
+        self.transform = head_transform(config, config.word_size) if is_projected else nn.Sequential()
+        self.lm_head = Linear(config.word_size, config.vocab_size, bias=False)
 
     def adjust_generation_fn(self, *args: Any, **kwargs: Any) -> None:
         """The library reads these ids from the saved files alone, and misses those given to `from_pretrained`."""
@@ -480,7 +494,7 @@ class TransposerForCausalLM(TransposerGenerator):
         encoded = decode(
             self.model, input_ids, attention_mask, token_type_ids, inputs_embeds=inputs_embeds, cache=cache, **kwargs
         )
-        logits, loss = vocabulary_logits(self.lm_head, encoded, logits_to_keep), None
+        logits, loss = vocabulary_logits(self.transform, self.lm_head, encoded, logits_to_keep), None
         if labels is not None:
             following, count = kwargs.get("shift_labels"), kwargs.get("num_items_in_batch")
             if following is None:
@@ -504,7 +518,7 @@ class TransposerForConditionalGeneration(TransposerGenerator):
         causal = config_for(self.config, decoder=True, paired=True)
         causal.type_vocab_size, causal.pooling = 0, "mean"
         self.decoder = TransposerModel(causal, add_pooling_layer=False)
-        self.decoder.set_input_embeddings(None)  # it is given the embeddings
+        self.decoder.set_input_embeddings(None)  # `forward` passes it the encoder's embeddings
         self.post_init()
 
     def get_encoder(self, modality: str | None = None) -> TransposerModel:
@@ -557,7 +571,7 @@ class TransposerForConditionalGeneration(TransposerGenerator):
             source=(states, mask != 0),
             **kwargs,
         )
-        logits = vocabulary_logits(self.lm_head, decoded)
+        logits = vocabulary_logits(self.transform, self.lm_head, decoded)
         return Seq2SeqLMOutput(
             loss=None if labels is None else self.next_token_loss(logits, labels, kwargs.get("num_items_in_batch")),
             logits=logits,

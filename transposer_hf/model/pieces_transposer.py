@@ -49,7 +49,8 @@ def run_long_text(layer: Any, x: Tensor, text: Texts, output: Tensor, piece_toke
     slots = word_sums.new_empty(text.window_count, mixer.heads, mixer.slots, x.shape[1] // mixer.heads)
     totals = torch.empty_like(slots[..., :1])
     for piece in pieces:
-        value, write = upcast(mixer.value(x[piece.tokens])), mixer.write(x[piece.tokens])
+        mixer_input = layer.mixer_input(x[piece.tokens])
+        value, write = upcast(mixer.value(mixer_input)), mixer.write(mixer_input)
         output[piece.tokens] = value
         word_sums.index_add_(0, text.repeats.word[piece.tokens], value)
         with without_autocast(x):

@@ -59,8 +59,9 @@ def layers_of(encoder: Any, inputs: BatchEncoding, words: list[Word]) -> list[La
     batch, layers = Batch(inputs["input_ids"], None, encoder.config, encoder.dtype), []
     states = encoder(**inputs, output_hidden_states=True).hidden_states
     for name, layer, (x,) in zip(encoder.config.layer_mixers, encoder.layers, states, strict=False):
-        slots = slots_of(layer.mixer.weights(x, batch)[0], words) if isinstance(layer.mixer, Transposition) else []
-        layers.append(Layer(name, x.numpy(), layer.mixer(x, batch).numpy(), slots))
+        read = layer.mixer_input(x)
+        slots = slots_of(layer.mixer.weights(read, batch)[0], words) if isinstance(layer.mixer, Transposition) else []
+        layers.append(Layer(name, x.numpy(), layer.mixer(read, batch).numpy(), slots))
     return layers
 
 
