@@ -29,7 +29,7 @@ def main() -> None:
     teacher = Teacher.open(TEACHER)
     models = {"teacher": teacher.model, "control": control(teacher.model), "mini": load_model(AutoModel, "mini")}
     for name in STUDENTS.keys() - models.keys():
-        models[name] = first_student(teacher.twin, STUDENTS[name]["layers"], STUDENTS[name].get("keep_attention", ()))
+        models[name] = first_student(teacher, STUDENTS[name]["layers"], STUDENTS[name].get("keep_attention", ()))
     models["mini-first-3"] = load_model(AutoModel, "mini", num_hidden_layers=3)
     sentences = load("stsb", options.data_root)["validation"]["sentence1"][:]
     batches = sample_batches(load_tokenizer(TEACHER), sentences, BATCHES, sort=True)

@@ -13,46 +13,24 @@ from huggingface_hub import ModelCard
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from torch.testing import assert_close
-from transformers import AutoConfig, AutoModel, AutoTokenizer, BertTokenizer
+from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from transposer_cli import main
 from transposer_hf import convert, predict
 from transposer_hf.data.corpus import Corpus
 from transposer_hf.distill.batches import DistillationBatches
 from transposer_hf.distill.losses import Distiller, Recipe, relative_error
-from transposer_hf.distill.student import FAMILIES, first_student
-from transposer_hf.distill.teacher import Teacher
+from transposer_hf.distill.student import first_student
+from transposer_hf.distill.teacher import Teacher, auto_class, named_prompts
 from transposer_hf.engine import budget, trainer
 from transposer_hf.engine.arguments import training_arguments
 from transposer_hf.model.configuration_transposer import HEADS
+from transposer_hf.reports.conversion import summary, verdict
 from transposer_hf.workflows.convert import read_source
 
-WORDS = [f"w{number}" for number in range(50)]
+from .teachers import WORDS, save_teacher
+
 RECIPE = Recipe(tokens=128, learning_rate=3e-3)
-
-
-def auto_class(head):
-    return getattr(transformers, f"AutoModelFor{head}" if head else "AutoModel")
-
-
-def save_teacher(folder, family="bert", head=None, **options):
-    vocabulary = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", ".", *WORDS]
-    shape = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "max_position_embeddings": 66}
-    shape["hidden_dim" if family == "distilbert" else "intermediate_size"] = 24
-    if head in ("SequenceClassification", "TokenClassification"):
-        shape["id2label"] = {0: "O", 1: "B-X", 2: "I-X"}
-    torch.manual_seed(0)
-    config = AutoConfig.for_model(family, vocab_size=len(vocabulary), pad_token_id=1, **shape | options)
-    model = auto_class(head).from_config(config).eval()
-    with torch.no_grad():
-        for name, weight in model.named_parameters():
-            weight.add_((0.02 if "position" in name else 0.2) * torch.randn_like(weight))
-    model.save_pretrained(folder)
-    tokenizer = BertTokenizer({word: number for number, word in enumerate(vocabulary)}, model_max_length=64)
-    tokenizer.backend_tokenizer.enable_truncation(20)
-    tokenizer.backend_tokenizer.enable_padding(length=20)
-    tokenizer.save_pretrained(folder)
-    return model
 
 
 @pytest.fixture
@@ -68,47 +46,28 @@ def run(folder, text, steps, out="student", **options):
     return convert(folder / "teacher", text, folder / out, recipe=RECIPE, args=args, **options)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("head", [None, *HEADS])
-def test_with_all_attention_kept_the_student_is_the_teacher(family, head, tmp_path):
-    bert = save_teacher(tmp_path / "teacher", family, head)
-    first_student(Teacher.open(tmp_path / "teacher").twin, 3, range(3)).save_pretrained(tmp_path / "student")
-    student = auto_class(head).from_pretrained(tmp_path / "student")
-
-    real = torch.arange(64) < torch.tensor([[64], [9]])
-    batch = {"input_ids": torch.randint(2, 56, (2, 64)).masked_fill(~real, 1), "attention_mask": real.long()}
-    if family != "distilbert":
-        batch["token_type_ids"] = (torch.arange(64) > 4).long().expand(2, -1)
-    if head == "MultipleChoice":
-        batch = {name: tensor[None] for name, tensor in batch.items()}
-    ours = student(**batch)
-    for name, theirs in bert(**batch).items():
-        chosen = real if theirs.shape[:2] == real.shape else slice(None)
-        assert_close(ours[name][chosen], theirs[chosen], atol=1e-4, rtol=0)
-    assert student.config.id2label == bert.config.id2label
-
-
 @pytest.mark.parametrize("head", [None, *HEADS])
 def test_an_exact_student_agrees_fully(head, tmp_path, text):
     save_teacher(tmp_path / "teacher", "distilbert", head)
     results = run(tmp_path, text, 1, keep_attention=[0, 1, 2])
     assert results["stages"] == {}
     assert results["agreement"]["value"] == pytest.approx(1)
+    assert results["by_length"][0]["value"] == pytest.approx(1, abs=1e-4)
     assert AutoTokenizer.from_pretrained(tmp_path / "student").model_max_length == 66
 
 
 @pytest.mark.parametrize(
-    ("head", "options", "mixers"),
+    ("family", "head", "options", "mixers"),
     [
-        (None, {}, ["transposition"] * 3),
-        ("SequenceClassification", {"layers": 2}, ["transposition"] * 2),
-        ("TokenClassification", {"keep_attention": [1]}, ["transposition", "attention", "transposition"]),
-        ("MaskedLM", {"layers": 1}, ["transposition"]),
+        ("mpnet", None, {}, ["transposition"] * 3),
+        ("modernbert", "SequenceClassification", {"layers": 2}, ["transposition"] * 2),
+        ("bert", "TokenClassification", {"keep_attention": [1]}, ["transposition", "attention", "transposition"]),
+        ("electra", "MaskedLM", {"layers": 1}, ["transposition"]),
     ],
 )
-def test_training_brings_the_student_to_the_teacher(head, options, mixers, tmp_path, text):
-    bert = save_teacher(tmp_path / "teacher", head=head)
-    start = first_student(Teacher.open(tmp_path / "teacher").twin, len(mixers), options.get("keep_attention", ()))
+def test_training_brings_the_student_to_the_teacher(family, head, options, mixers, tmp_path, text):
+    bert = save_teacher(tmp_path / "teacher", family, head)
+    start = first_student(Teacher.open(tmp_path / "teacher"), len(mixers), options.get("keep_attention", ()))
     run(tmp_path, text, 80, **options)
     student = auto_class(head).from_pretrained(tmp_path / "student")
     unseen = [" ".join(random.Random(seed).choices(WORDS, k=6)) + "." for seed in range(1, 200)]
@@ -150,11 +109,95 @@ def test_no_length_limit_is_carried_over(tmp_path, text):
     assert len(SentenceTransformer(str(student), device="cpu").encode(long, output_value="token_embeddings")) == 3002
 
 
+def save_sentence_transformer(folder, cut):
+    save_teacher(folder / "bare")
+    SentenceTransformer(str(folder / "bare"), device="cpu").save(str(folder / "teacher"), create_model_card=False)
+    (folder / "teacher/sentence_bert_config.json").write_text(json.dumps({"max_seq_length": cut}))
+
+
+def test_given_prompts_are_learned_measured_and_saved(tmp_path, text, monkeypatch):
+    save_sentence_transformer(tmp_path, 64)
+    prompts, collate, starts = {"query": "w1 w1 w1 ", "document": "w2 w2 w2 "}, DistillationBatches.collate, {}
+
+    def record(self, rows, *others):
+        starts.setdefault(self.seed, set()).update(" ".join(row.tokens[1:4]) + " " for row in rows)
+        return collate(self, rows, *others)
+
+    monkeypatch.setattr(DistillationBatches, "collate", record)
+    results = run(tmp_path, text, 4, prompt=list(prompts.values()))
+    assert starts["0 distil"] > set(prompts.values()) < starts[0]
+    student = SentenceTransformer(str(tmp_path / "student"), device="cpu")
+    np.testing.assert_allclose(student.encode_query("w5"), student.encode("w1 w1 w1 w5"), atol=1e-6)
+    np.testing.assert_allclose(student.encode_document("w5"), student.encode("w2 w2 w2 w5"), atol=1e-6)
+    assert "'w2 w2 w2 ' (document)" in (tmp_path / "student/README.md").read_text()
+    assert results["prompts"] == run(tmp_path, text, 1, "more", student=tmp_path / "student")["prompts"] == prompts
+    assert named_prompts(["passage: ", "query: "]) == {"query": "query: ", "document": "passage: "}
+
+
+def test_an_exact_copy_is_measured_against_the_teacher_as_it_is_run(tmp_path, text, monkeypatch):
+    save_sentence_transformer(tmp_path, 16)
+    long = " ".join(WORDS + WORDS)
+    monkeypatch.setattr("transposer_hf.distill.batches.running_text", lambda *_: long)
+    results = run(tmp_path, text, 1, keep_attention=[0, 1, 2])
+    student, teacher = (SentenceTransformer(str(tmp_path / name), device="cpu") for name in ("student", "teacher"))
+    rows = {row["tokens"]: row["value"] for row in results["by_length"]}
+    assert list(rows) == [16, 32, 66] and rows[16] == pytest.approx(1) and rows[66] < 0.999
+    assert rows[66] == pytest.approx(student.similarity(student.encode(long), teacher.encode(long)).item(), abs=1e-5)
+    assert "(the teacher reads 16)" in summary(results)
+    assert "can stay if its texts have at most 16 tokens" in verdict(results)
+
+
+def test_a_poor_student_gets_advice_and_can_be_given_more_minutes(tmp_path, text):
+    teacher = save_teacher(tmp_path / "teacher", "modernbert")
+    first = run(tmp_path, text, 2, layers=1)
+    assert first["agreement"]["verdict"] == "behind"
+    assert "--student" in verdict(first) and "embed an existing index again" in verdict(first)
+    run(tmp_path, text, 2, "same", student=tmp_path / "student", learning_rate=1e-12)
+    before, same = (AutoModel.from_pretrained(tmp_path / name) for name in ("student", "same"))
+    assert_close(same.state_dict(), before.state_dict())
+
+    more = run(tmp_path, text, 30, student=tmp_path / "student", overwrite=True)
+    assert list(more["stages"]) == ["fit", "distil", "distil-3"] and more["stages"]["distil-3"]["steps"] == 30
+    ids = torch.randint(6, 56, (50, 8))
+    errors = [
+        relative_error(x(ids)[0], teacher(ids)[0]) for x in (before, AutoModel.from_pretrained(tmp_path / "student"))
+    ]
+    assert errors[1] < 0.9 * errors[0]
+    save_teacher(tmp_path / "teacher")
+    with pytest.raises(ValueError, match="other word embeddings"):
+        run(tmp_path, text, 2, "other", student=tmp_path / "student")
+
+
+def test_by_default_texts_reach_the_teachers_limit_and_joins_pass_it(tmp_path, text):
+    save_teacher(tmp_path, "modernbert", positions=2046)
+    teacher, corpus = Teacher.open(tmp_path), Corpus([read_source(text, (), None)])
+    mix = Recipe.default(teacher, torch.device("cpu")).mix
+    long, joins = (DistillationBatches(corpus, teacher, {kind: mix[kind]}, tokens=1) for kind in ("long", "join"))
+    lengths = [long[number]["input_ids"].shape[1] for number in range(30)]
+    assert 512 <= min(lengths) < 700 and 1700 < max(lengths) <= 2048
+    assert all(2048 < joins[number]["joined_mask"].sum() < 6000 for number in range(5))
+
+
+def test_recomputing_the_layers_of_a_large_batch_keeps_the_gradients(tmp_path, text, monkeypatch):
+    save_teacher(tmp_path, "modernbert")
+    teacher = Teacher.open(tmp_path)
+    student = first_student(teacher, 3)
+    batch = DistillationBatches(Corpus([read_source(text, (), None)]), teacher, {"join": 1}, tokens=100)[0]
+
+    def gradients():
+        loss = Distiller(student, teacher, Recipe(tokens=1), fit=False)(**batch)["loss"]
+        return torch.autograd.grad(loss, list(student.parameters()))
+
+    expected = gradients()
+    monkeypatch.setattr("transposer_hf.distill.losses.RECOMPUTE_MIN_TOKENS", 0)
+    assert_close(gradients(), expected)
+
+
 def test_kept_attention_is_not_disturbed_by_fitting(tmp_path):
     save_teacher(tmp_path)
-    twin = Teacher.open(tmp_path).twin
-    student = first_student(twin, 3, [1])
-    rates = Distiller(student, twin, None, RECIPE, fit=True).rates()
+    teacher = Teacher.open(tmp_path)
+    student = first_student(teacher, 3, [1])
+    rates = Distiller(student, teacher, RECIPE, fit=True).rates()
     assert set(rates) == {*student.layers[0].mixer.parameters(), *student.layers[2].mixer.parameters()}
 
 
@@ -169,19 +212,19 @@ def test_only_a_masked_model_learns_from_masks(head, tmp_path, text):
 
 
 def test_a_join_is_one_text_to_the_student_and_many_to_the_teacher(tmp_path, text):
-    save_teacher(tmp_path)
+    save_teacher(tmp_path, "distilbert")
     teacher = Teacher.open(tmp_path)
     batch = DistillationBatches(Corpus([read_source(text, (), None)]), teacher, {"join": 1}, tokens=900)[0]
     alone = [row[mask == 1] for row, mask in zip(batch["input_ids"], batch["attention_mask"], strict=True)]
-    student, count = first_student(teacher.twin, 3, ()), len(alone) // len(batch["joined_mask"])
+    student, count = first_student(teacher, 3, ()), len(alone) // len(batch["joined_mask"])
     ours, theirs = [], []
     for start in range(0, len(alone), count):
         rows = alone[start : start + count]
         parts = [slice(row is not rows[0], None if row is rows[-1] else -1) for row in rows]
         ours.append(student(torch.cat([row[part] for row, part in zip(rows, parts, strict=True)])[None])[0][0])
         theirs += [teacher.model(row[None])[0][0, part] for row, part in zip(rows, parts, strict=True)]
-    distiller = Distiller(student, teacher.twin, None, Recipe(inner_weight=0, output_weight=0), fit=False)
-    assert len(ours) > 1 and count >= 8
+    distiller = Distiller(student, teacher, Recipe(inner_weight=0, output_weight=0), fit=False)
+    assert len(ours) > 1 and len(ours[0]) > teacher.limit
     assert_close(distiller(**batch)["loss"], relative_error(torch.cat(ours), torch.cat(theirs)))
 
 
@@ -190,10 +233,10 @@ def test_a_pair_teacher_changes_what_pairs_teach_and_nothing_else(tmp_path, text
     save_teacher(tmp_path / "cross", head="SequenceClassification")
     save_teacher(tmp_path / "shallow", num_hidden_layers=2)
     teacher, corpus = Teacher.open(tmp_path / "teacher"), Corpus([read_source(text, (), None)])
-    student, cross = first_student(teacher.twin, 3, ()), teacher.load_pair_teacher(tmp_path / "cross")
+    student, cross = first_student(teacher, 3, ()), teacher.load_pair_teacher(tmp_path / "cross")
     for kind in ("pair", "sentence"):
         batch = DistillationBatches(corpus, teacher, {kind: 1}, tokens=100)[0]
-        plain, taught = (Distiller(student, teacher.twin, None, RECIPE, False, x)(**batch) for x in (None, cross))
+        plain, taught = (Distiller(student, teacher, RECIPE, False, x)(**batch) for x in (None, cross))
         assert taught["loss"] > plain["loss"] if kind == "pair" else taught["loss"] == plain["loss"]
     with pytest.raises(ValueError, match="depth"):
         teacher.load_pair_teacher(tmp_path / "shallow")
@@ -216,7 +259,9 @@ def test_a_pretraining_checkpoint_keeps_its_masked_head(tmp_path):
     config = save_teacher(tmp_path).config
     bert, ids = transformers.BertForPreTraining(config).eval(), torch.randint(2, 56, (1, 9))
     bert.save_pretrained(tmp_path)
-    assert_close(Teacher.open(tmp_path).twin(ids).logits, bert(ids).prediction_logits, atol=1e-4, rtol=0)
+    assert_close(
+        first_student(Teacher.open(tmp_path), 3, range(3))(ids).logits, bert(ids).prediction_logits, atol=1e-4, rtol=0
+    )
 
 
 def test_an_unknown_head_is_not_dropped(tmp_path):
@@ -298,6 +343,7 @@ def test_the_command_reports_and_writes_a_card(tmp_path, text, capsys):
     printed = capsys.readouterr().out
     for figure in (f"{results['agreement']['value']:.3f}", f"{results['speed']['sentences, shuffled']:.2f}x"):
         assert figure in printed and figure in card.text
+    assert verdict(results) in " ".join(printed.split()) and verdict(results) in card.text
     assert card.data.license == "mit" and "converted from teacher" in card.text and str(tmp_path) not in str(card)
     assert main(command) == 1
     assert "--overwrite" in capsys.readouterr().err
@@ -314,15 +360,20 @@ def test_two_processes_share_a_budget_of_minutes(tmp_path, text, in_two_processe
 @pytest.mark.parametrize(
     ("family", "fields", "options", "message"),
     [
-        ("electra", {}, {}, "electra. These can be converted: BERT and MiniLM, DistilBERT, RoBERTa, XLM-RoBERTa"),
+        ("albert", {}, {}, "albert. These can be converted: BERT and MiniLM, CamemBERT, .*, ModernBERT, MPNet, "),
+        ("bert", {"position_embedding_type": "relative_key"}, {}, "relative positions"),
+        ("modernbert", {}, {"keep_attention": [0]}, "not possible for ModernBERT: its attention has rotary"),
+        ("mpnet", {}, {"keep_attention": [0]}, "not possible for MPNet"),
+        ("bert", {}, {"student": "mini", "layers": 2}, "Leave out --layers"),
+        ("bert", {}, {"student": "mini"}, "mini has 6 layers"),
         ("bert", {"is_decoder": True}, {}, "decoder"),
         ("bert", {}, {"layers": 4}, "--layers is 4"),
         ("bert", {}, {"layers": 2, "keep_attention": [2]}, "0 to 1"),
         ("bert", {}, {"minutes": math.nan}, "--minutes"),
     ],
 )
-def test_refusals_come_before_the_data_is_read(family, fields, options, message, tmp_path):
-    save_teacher(tmp_path / "teacher", family, **fields)
+def test_refusals_come_before_the_data_or_the_weights_are_read(family, fields, options, message, tmp_path):
+    AutoConfig.for_model(family, num_hidden_layers=3, **fields).save_pretrained(tmp_path / "teacher")
     with pytest.raises(ValueError, match=message):
         convert(tmp_path / "teacher", "missing.txt", tmp_path / "student", **options)
     assert not (tmp_path / "student").exists()

@@ -75,12 +75,12 @@ def corpora(root: Path | None) -> tuple[Corpus, Corpus]:
 
 def fit(variant: str, root: Path | None) -> dict[str, Any]:
     set_seed(0)
-    teacher, recipe = Teacher.open(TEACHER), Recipe()
+    teacher, recipe = Teacher.open(TEACHER), Recipe().without("long", "join")
     batches, held_back = (
         DistillationBatches(corpus, teacher, recipe.mix, tokens=recipe.tokens) for corpus in corpora(root)
     )
-    student: Any = first_student(teacher.twin, teacher.twin.config.num_hidden_layers, ())
-    distiller = Distiller(student, teacher.twin.to(PartialState().device), None, recipe, fit=True)
+    distiller = Distiller(first_student(teacher, teacher.config.num_hidden_layers), teacher, recipe, fit=True)
+    teacher.model.to(PartialState().device)
     train(distiller, distiller.rates(), variant, batches, FIT_STEPS)
     error = fmean(float(output["loss"]) for output in outputs(distiller, held_back, HELD_BACK_BATCHES))
     return {"error": error, "steps": FIT_STEPS, "tokens_a_step": recipe.tokens, "data": FIT_TEXT}

@@ -13,18 +13,18 @@ from transformers import TrainingArguments, set_seed
 from ..data import find_columns
 from ..data.corpus import Corpus, Sample, Source
 from ..data.tables import Data, data_name, open_data, training_rows
-from ..distill.agreement import agreement, speed
+from ..distill.agreement import agreement, agreement_by_length, speed
 from ..distill.batches import DistillationBatches
 from ..distill.losses import Distiller, Recipe
-from ..distill.student import first_student
-from ..distill.teacher import Teacher, check_family
+from ..distill.student import first_student, load_student, saved_shape
+from ..distill.teacher import Teacher, check_family, named_prompts
 from ..engine.arguments import check_positive, describe_device, settings_to_resume
 from ..engine.budget import batch_arguments, train_stage
 from ..engine.runs import RESULTS, Run
 from ..engine.scope import announce, command_scope
 from ..reports.conversion import write_conversion_card
-from ..storage.files import write_json
-from ..storage.loading import is_on_hub, public_name
+from ..storage.files import read_json, write_json
+from ..storage.loading import is_on_hub, public_name, resolve_model
 from ..tasks.rows import read_inputs
 
 MOST_CHARACTERS = 300_000_000  # from one source; a larger source is sampled
@@ -43,6 +43,24 @@ def read_source(data: Data, text: Sequence[str], encoding: str | None) -> Source
     return Source.from_rows(evenly(math.ceil(MOST_CHARACTERS / max(characters, 1))))
 
 
+def check_shape(
+    model: str | Path, layers: int | None, keep_attention: Collection[int], student: str | Path | None
+) -> tuple[int, Collection[int]]:
+    """The student's depth and its layers with attention. This reads only configs, so that a refusal comes at once."""
+    if student is not None:
+        if layers is not None or keep_attention:
+            raise ValueError("--student keeps its shape. Leave out --layers and --keep-attention.")
+        layers, keep_attention = saved_shape(student)
+    depth = check_family(model, keeps_attention=bool(keep_attention)).num_hidden_layers
+    layers = depth if layers is None else layers
+    if not 1 <= layers <= depth:
+        found = f"--layers is {layers}" if student is None else f"{student} has {layers} layers"
+        raise ValueError(f"{found}, and {model} has {depth}. A student has from 1 to that many.")
+    if not set(keep_attention) <= set(range(layers)):
+        raise ValueError(f"--keep-attention is {list(keep_attention)}, and the student's layers are 0 to {layers - 1}.")
+    return layers, keep_attention
+
+
 @command_scope()
 def convert(
     model: str | Path,
@@ -52,6 +70,8 @@ def convert(
     minutes: float = 10.0,
     layers: int | None = None,
     keep_attention: Collection[int] = (),
+    prompt: str | Sequence[str] = (),
+    student: str | Path | None = None,
     text: Sequence[str] = (),
     encoding: str | None = None,
     seed: int | None = None,
@@ -66,12 +86,14 @@ def convert(
     An interrupted run resumes when it is called again with the same arguments.
 
     Args:
-        model: A folder or a Hub id: BERT, MiniLM, DistilBERT, RoBERTa or XLM-RoBERTa, bare, with a head, or as a
-            sentence-transformers model.
+        model: A folder or a Hub id: BERT, MiniLM, CamemBERT, DistilBERT, ELECTRA, ModernBERT, MPNet, RoBERTa or
+            XLM-RoBERTa. It may be bare, have a head, or be a sentence-transformers model.
         data: One or several files, folders, Hub ids or data sets.
         minutes: How long to train.
         layers: The student's depth, if it is to be shallower than the teacher.
         keep_attention: The student's layers, counted from 0, that keep the teacher's attention.
+        prompt: What the teacher expects before a text, if it does not declare it: for queries, then for documents.
+        student: A finished student of this teacher, to train for more minutes in place of a new one.
         text: The columns that hold the text, if they cannot be told from their names and content.
         batch_size: Rows a step on each device, in place of the recipe's tokens.
         recipe: The batches, learning rate and losses, in place of `Recipe.default`.
@@ -81,51 +103,63 @@ def convert(
     sources = list(data) if isinstance(data, list | tuple) else [data]
     args = batch_arguments(out, args, seed)
     steps = args.max_steps
-    options = [minutes, layers, sorted(keep_attention), learning_rate, batch_size, recipe]
+    prompts = named_prompts([prompt] if isinstance(prompt, str) else prompt)
+    options = [
+        minutes,
+        layers,
+        sorted(keep_attention),
+        prompts,
+        student and public_name(student),
+        learning_rate,
+        batch_size,
+        recipe,
+    ]
     command = [public_name(model), list(map(data_name, sources)), options, settings_to_resume(args)]
-    teachers = [model, recipe and recipe.pair_teacher]
-    with Run(out, command, overwrite=overwrite, data=sources, models=teachers) as run:
+    models = [model, student, recipe and recipe.pair_teacher]
+    with Run(out, command, overwrite=overwrite, data=sources, models=models) as run:
         if run.already_finished:
             return run.results()
-        depth = check_family(model).num_hidden_layers
-        layers = depth if layers is None else layers
-        if not 1 <= layers <= depth:
-            raise ValueError(f"--layers is {layers}, and {model} has {depth}. Choose from 1 to that.")
-        if not set(keep_attention) <= set(range(layers)):
-            raise ValueError(
-                f"--keep-attention is {list(keep_attention)}, and the student's layers are 0 to {layers - 1}."
-            )
+        layers, keep_attention = check_shape(model, layers, keep_attention, student)
+        earlier = (student and read_json(resolve_model(student), RESULTS)) or {}
         corpus, held_back = Corpus([read_source(source, text, encoding) for source in sources]).hold_back()
 
         set_seed(args.seed)
-        teacher = Teacher.open(model)
-        student = first_student(teacher.twin, layers, keep_attention).to(args.device)
-        twin = teacher.twin.to(args.device)
-        recipe = recipe or Recipe.default(twin, teacher.head, args.device)
+        teacher = Teacher.open(model, earlier.get("prompts", {}) | prompts)
+        network = first_student(teacher, layers, keep_attention) if student is None else load_student(teacher, student)
+        recipe = recipe or Recipe.default(teacher, args.device)
         recipe = replace(recipe, learning_rate=learning_rate or recipe.learning_rate)
-        if student.config.positions == "learned":  # a join would not fit its table
-            recipe = recipe.without_joins()
-        pair_teacher = recipe.pair_teacher and teacher.load_pair_teacher(recipe.pair_teacher).to(args.device)
+        if network.config.positions == "learned":  # a join would not fit its table
+            recipe = recipe.without("join")
+        pair_teacher = teacher.load_pair_teacher(recipe.pair_teacher) if recipe.pair_teacher else None
+        for module in filter(None, (network, teacher.model, pair_teacher and pair_teacher.model)):
+            module.to(args.device)
 
         results: dict[str, Any] = {
             "teacher": {
                 "name": public_name(model),
                 "from_hub": is_on_hub(model),
                 "license": teacher.card.get("license"),
-                "layers": depth,
+                "layers": teacher.config.num_hidden_layers,
+                "limit": teacher.limit,
+                "cut": teacher.cut,
             },
             "head": teacher.head,
-            "sentence_transformers": bool(teacher.modules),
-            "mixers": student.config.layer_mixers,
-            "data": [data_name(source) for source in sources],
+            "sentence_transformers": bool(teacher.sentence_files.modules),
+            "prompts": teacher.prompts,
+            "mixers": network.config.layer_mixers,
+            "data": list(dict.fromkeys([*earlier.get("data", ()), *map(data_name, sources)])),
             "recipe": asdict(replace(recipe, pair_teacher=recipe.pair_teacher and public_name(recipe.pair_teacher)))
             | {"rows": batch_size, "seed": args.seed},
             "budget": {"steps": steps} if steps > 0 else {"minutes": minutes},
         }
-        run.start(results, corpus.digest(), teacher.model, teacher.tokenizer, teacher.prompts, pair_teacher)
-        results["device"], results["stages"] = describe_device(args), {}
-        exact = len(set(keep_attention)) == depth
-        for stage, share in {"fit": recipe.fit_share, "distil": 1 - recipe.fit_share}.items():
+        starts_from = [teacher.model, teacher.tokenizer, pair_teacher and pair_teacher.model, student and network]
+        run.start(results, corpus.digest(), *starts_from)
+        results["device"], results["stages"] = describe_device(args), earlier.get("stages", {})
+        shares = {"fit": recipe.fit_share, "distil": 1 - recipe.fit_share}
+        if student is not None:  # a stage's name seeds its batches, so a new name brings new text
+            shares = {f"distil-{len(results['stages']) + 1}": 1.0}
+        exact = len(set(keep_attention)) == teacher.config.num_hidden_layers
+        for stage, share in shares.items():
             if exact or not share:
                 continue
             batches = DistillationBatches(
@@ -138,13 +172,13 @@ def convert(
                 seed=f"{args.seed} {stage}",
             )
             args.max_steps = math.ceil(share * steps) if steps > 0 else len(batches)
-            distiller = Distiller(student.base_model, twin, teacher.head, recipe, stage == "fit", pair_teacher)
+            distiller = Distiller(network, teacher, recipe, stage == "fit", pair_teacher)
             seconds = None if steps > 0 else share * minutes * 60
             results["stages"][stage] = train_stage(
                 run,
                 stage,
                 distiller,
-                distiller.student,
+                network.base_model,
                 batches,
                 args,
                 rates=distiller.rates(),
@@ -152,13 +186,13 @@ def convert(
             )
 
         def save_student(folder: Path) -> None:
-            student.save_pretrained(folder)
-            teacher.save_tokenizer_and_modules(student, folder)
+            network.save_pretrained(folder)
+            teacher.save_tokenizer_and_modules(network, folder)
 
         def finish() -> dict[str, Any]:
-            teacher.model.to(args.device)
-            results["agreement"] = agreement(student, teacher, held_back, recipe)
-            results["speed"] = speed(student, teacher, held_back)
+            results["agreement"] = agreement(network, teacher, held_back, recipe)
+            results["by_length"] = agreement_by_length(network, teacher, held_back, recipe)
+            results["speed"] = speed(network, teacher, held_back)
             with run.finish() as folder:
                 save_student(folder)
                 write_json(folder / RESULTS, results)
