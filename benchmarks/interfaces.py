@@ -1,9 +1,9 @@
-"""Time every interface beside the fastest peers, the goals, and a sweep of lengths. Writes benchmarks/interfaces.json.
+"""Time every interface beside the fastest peers, and a sweep of lengths. Writes benchmarks/interfaces.json.
 
-Jobs are named `INTERFACE: WORKLOAD`, `goal: NAME`, `length: TOKENS` and `start-up`. All models in a job run on the
+Jobs are named `INTERFACE: WORKLOAD`, `length: TOKENS` and `start-up`. All models in a job run on the
 same batches, threads and precision, and only ratios within a job are reported. It needs Linux and the `dev` extra.
 
-Usage: python -m benchmarks.interfaces [--shallow MODEL] [--only PATTERN] [--rounds N]
+Usage: python -m benchmarks.interfaces [--only PATTERN] [--rounds N]
 """
 
 import re
@@ -12,6 +12,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from accelerate import PartialState
 from torch import nn
@@ -22,11 +23,12 @@ from transposer_hf.runtime.timing import passes
 from transposer_hf.storage.loading import load_model
 
 from . import runners
-from .goals import GOALS, Result
 from .meters import Figures, compare, matmul_rate, once, transposer
 from .peers import of_minis_shape, teacher
 from .runners import CONTROL, RANDOM, Runner
-from .stock import BERT, INT8, LONG, MINI, MINILM, MIXED, ONE, ONNX, SHORT, SMOKE, WINDOWS, Sizes, Stock, Workload
+from .stock import BERT, INT8, LONG, MINI, MINILM, MIXED, NANO, ONE, ONNX, SHORT, SMOKE, WINDOWS, Sizes, Stock, Workload
+
+Result = dict[str, Any]
 
 IN_TURNS: dict[str, Callable[[Stock, str], Runner]] = {
     "model": runners.plain,
@@ -69,7 +71,7 @@ def interface(stock: Stock, way: str, title: str) -> Result:
     if title == LONG and way not in TRAINING:  # with dropout, its attention holds gigabytes, and windows are faster
         names.append(BERT)
     if way == "model":
-        names += [CONTROL, *RANDOM, *stock.ours[1:]]
+        names += [CONTROL, *RANDOM]
     if way in WHOLE:
         models = {name: WHOLE[way](stock, name, work) for name in names}
     else:
@@ -79,7 +81,8 @@ def interface(stock: Stock, way: str, title: str) -> Result:
 
 def length(stock: Stock, tokens: int) -> Result:
     """One text through each plain model."""
-    networks = {MINI: load_model(AutoModel, MINI), BERT: teacher(tokens), WINDOWS: teacher(512)}
+    networks = {name: load_model(AutoModel, name) for name in (NANO, MINI)}
+    networks |= {BERT: teacher(tokens), WINDOWS: teacher(512)}
     networks |= {name: of_minis_shape(name, tokens) for name in RANDOM}
     jobs, ids = {}, stock.ids[:tokens]
     for name, network in networks.items():
@@ -101,14 +104,12 @@ def all_jobs(stock: Stock) -> dict[str, Callable[[], Result]]:
     for way in (*IN_TURNS, *WHOLE):
         jobs |= {f"{way}: {title}": partial(interface, stock, way, title) for title in (ONE, SHORT, MIXED, LONG)}
     del jobs[f"finetune: {ONE}"]  # one row has nothing to tell apart
-    jobs |= {f"goal: {title}": partial(job, stock) for title, job in GOALS.items()}
     return jobs | {f"length: {tokens:,}": partial(length, stock, tokens) for tokens in stock.sizes.lengths}
 
 
 def main() -> None:
     command = parser(__doc__, jobs=False)
     add = command.add_argument
-    add("--shallow", metavar="MODEL", help="a student of few layers, as the fastest Transposer")
     add("--only", default="", metavar="PATTERN", help="run only the jobs whose names match")
     add("--rounds", type=int, default=1, metavar="N", help="repeat the jobs that take turns, for steadier figures")
     add("--keep", type=Path, metavar="DIR", help="keep the graphs there, and reuse them; empty it if a model changes")
@@ -120,12 +121,12 @@ def main() -> None:
     with TemporaryDirectory() as temporary:
         folder, sizes = options.keep or Path(temporary), SMOKE if options.smoke else Sizes()
         folder.mkdir(parents=True, exist_ok=True)
-        jobs = all_jobs(Stock(folder, options.data_root, options.shallow, sizes, options.rounds))
+        jobs = all_jobs(Stock(folder, options.data_root, sizes, options.rounds))
         if not (chosen := [title for title in jobs if re.search(options.only, title)]):
             command.error(f"No job matches {options.only}. The jobs are: {'; '.join(jobs)}.")
         for title in chosen:
             start, found = time.perf_counter(), jobs[title]()
-            ratios = found.get("speedups") or {name: row["speedup"] for name, row in found.get("goals", {}).items()}
+            ratios = found.get("speedups", {})
             print(f"{title} ({time.perf_counter() - start:.0f} s)", {name: round(x, 2) for name, x in ratios.items()})
             if out:
                 record(out, {title: found | provenance()})

@@ -77,7 +77,9 @@ class FusedBert(nn.Module):
         self.weights = nn.ParameterList(torch.cat([x.weight for x in three]).T.contiguous() for three in projections)
         self.biases = nn.ParameterList(torch.cat([x.bias for x in three]) for three in projections)
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor, **_: Any) -> BaseModelOutput:
+    def forward(
+        self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None, **_: Any
+    ) -> BaseModelOutput:
         x, lengths = self.embeddings(input_ids, token_type_ids), attention_mask.sum(1).int()
         for layer, weight, bias in zip(self.layers, self.weights, self.biases, strict=True):
             inputs, heads = (x, weight, bias, lengths), {"num_heads": self.heads}

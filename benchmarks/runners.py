@@ -12,13 +12,13 @@ from sentence_transformers import SentenceTransformer
 from torch import Tensor, nn
 from transformers import AutoModel, AutoModelForSequenceClassification, PrinterCallback, Trainer, pipeline
 
+from training.evaluation.control import control
 from transposer_hf.engine.arguments import training_arguments
 from transposer_hf.storage.loading import load_model
 from transposer_hf.tasks import Embedding
 
 from .meters import Figures, compare, once, transposer
 from .peers import of_minis_shape
-from .speed import control
 from .stock import BERT, POSITIONS, Stock, Workload
 
 Runner = Callable[[list[str], int], Any]  # takes the texts and a batch size

@@ -10,6 +10,7 @@ from pathlib import Path
 from accelerate import PartialState
 from transformers import AutoModel
 
+from training.evaluation.control import control
 from training.jobs import TEACHER, parser, provenance
 from training.recipes.mini import STUDENTS
 from training.sources import load
@@ -18,8 +19,6 @@ from transposer_hf.distill.teacher import Teacher
 from transposer_hf.runtime.timing import in_turns, median_ratio, passes, sample_batches
 from transposer_hf.storage.files import write_json
 from transposer_hf.storage.loading import load_model, load_tokenizer
-
-from .speed import control
 
 BATCHES, ROUNDS = 8, 9
 

@@ -6,7 +6,6 @@ control is what the architecture gains alone.
 Usage: python -m benchmarks.speed [--model MODEL] [--only PATTERN]
 """
 
-import copy
 import re
 import statistics
 from collections.abc import Callable, Sequence
@@ -19,12 +18,12 @@ from accelerate import PartialState
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from torch.profiler import ProfilerActivity, profile
-from transformers import AutoModel, BertConfig, BertModel, PreTrainedModel, set_seed
+from transformers import AutoModel, BertConfig, BertModel, set_seed
 
+from training.evaluation.control import control
 from training.jobs import parser, provenance, record
 from training.sources import load
 from transposer_hf import TransposerModel
-from transposer_hf.model.mixers_transposer import Linear
 from transposer_hf.runtime.timing import ROWS, Batch, in_turns, median_ratio, passes, sample_batches
 from transposer_hf.storage.loading import load_model, load_tokenizer
 
@@ -34,19 +33,6 @@ SHUFFLED_BATCHES = 48
 MODELS = ("bert", "control", "transposer")
 MIXED = "one long text among short ones"
 MIB = 2**20
-
-
-class ControlLinear(Linear):
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
-
-
-def control(bert: PreTrainedModel) -> PreTrainedModel:
-    twin = copy.deepcopy(bert)
-    for module in twin.modules():
-        if type(module) is nn.Linear:
-            module.__class__ = ControlLinear
-    return twin
 
 
 def peak_mib(job: Callable[[], None]) -> float:

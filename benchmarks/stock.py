@@ -27,7 +27,7 @@ from transposer_hf.workflows.export import example_batch
 
 from .peers import FusedBert, teacher
 
-MINI, SHALLOW, MINILM, WINDOWS, BERT = "mini", "shallow", "MiniLM", "MiniLM on windows", "BERT"
+MINI, NANO, MINILM, WINDOWS, BERT = "mini", "nano", "MiniLM", "MiniLM on windows", "BERT"
 POSITIONS = {MINILM: 512, BERT: 8192}
 ONNX, INT8, FUSED, FUSED_INT8 = "ONNX", "ONNX int8", "fused ONNX", "fused ONNX int8"
 ONE, SHORT, MIXED, LONG = "one short text", "1,000 short texts", "mixed lengths", "long documents"
@@ -38,14 +38,11 @@ WINDOW = 500  # tokens; this leaves room for the special ones, and for a word th
 class Sizes:
     short: int = 1000  # texts
     mixed: int = 48
-    news: int = 10_000
-    scored: int | None = None  # pairs of STS-B
     document: int = 2000  # tokens
-    exported: tuple[int, int] = (512, 8192)
     lengths: tuple[int, ...] = (128, 512, 2048, 8192, 32_768)
 
 
-SMOKE = Sizes(short=8, mixed=3, news=32, scored=16, document=510, exported=(32, 600), lengths=(32, 600))
+SMOKE = Sizes(short=8, mixed=3, document=510, lengths=(32, 600))
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,7 @@ class Workload:
 def write_form(source: str, form: str, folder: Path) -> None:
     """The graph that `export` writes, without its checks. Fused graphs are ONNX Runtime's own way with a BERT."""
     network, tokenizer = load_model(AutoModel, source), load_tokenizer(source)
-    example = example_batch(tokenizer)
+    example = example_batch(tokenizer, 256)
     if form == INT8:
         quantise(network, example)
     graph: Any = FusedBert(network) if form == FUSED else network
@@ -72,11 +69,18 @@ def write_form(source: str, form: str, folder: Path) -> None:
         quantize_dynamic(folder / FUSED / GRAPH, folder / FUSED_INT8 / GRAPH, extra_options=options)
 
 
+def write_forms(forms: Sequence[tuple[str, str, Path]]) -> None:
+    """Those that are missing, side by side, since tracing uses one core. Each is the arguments of `write_form`."""
+    due = [(source, form, folder) for source, form, folder in forms if not (folder / form / GRAPH).exists()]
+    with ProcessPoolExecutor(min(torch.get_num_threads(), 4), get_context("spawn"), start_worker) as pool:
+        for future in [pool.submit(write_form, *arguments) for arguments in due]:
+            future.result()
+
+
 @dataclass
 class Stock:
     folder: Path
     data_root: Path | None
-    shallow: str | None
     sizes: Sizes
     rounds: int
 
@@ -84,10 +88,6 @@ class Stock:
     def tokenizer(self) -> PreTrainedTokenizerBase:
         """The teacher's, without its limit. Every model here uses it."""
         return load_tokenizer(MINI)
-
-    @property
-    def ours(self) -> list[str]:
-        return [MINI, SHALLOW] if self.shallow else [MINI]
 
     def count(self, texts: Sequence[str]) -> list[int]:
         return list(map(len, self.tokenizer(list(texts)).input_ids))
@@ -129,8 +129,8 @@ class Stock:
 
     def source(self, name: str) -> str:
         """A model's folder. The teacher's copy leaves out its settings that would cut texts at 256 tokens."""
-        if name in self.ours:
-            return resolve_model(str(self.shallow) if name == SHALLOW else name)
+        if name in (MINI, NANO):
+            return resolve_model(name)
         name = MINILM if name == WINDOWS else name
         if not (folder := self.folder / name).exists():
             teacher(POSITIONS[name]).save_pretrained(folder)
@@ -139,18 +139,14 @@ class Stock:
 
     @cached_property
     def graphs(self) -> Path:
-        """All are written at once, side by side, since tracing uses one core."""
         folder = self.folder / "graphs"
-        forms = [(name, form) for name in (*self.ours, BERT) for form in (ONNX, INT8)] + [(BERT, FUSED)]
-        due = [(name, form) for name, form in forms if not (folder / name / form / GRAPH).exists()]
-        with ProcessPoolExecutor(min(torch.get_num_threads(), 4), get_context("spawn"), start_worker) as pool:
-            for future in [pool.submit(write_form, self.source(name), form, folder / name) for name, form in due]:
-                future.result()
+        forms = [(name, form) for name in (MINI, BERT) for form in (ONNX, INT8)]
+        write_forms([(self.source(name), form, folder / name) for name, form in forms])
         return folder
 
     def exported(self, name: str, form: str) -> Exported:
         """A new session, which holds no memory from earlier texts. BERT's graph is also the teacher's."""
-        return Exported(self.graphs / (name if name in self.ours else BERT) / form, ["sentence_embedding"])
+        return Exported(self.graphs / (name if name == MINI else BERT) / form, ["sentence_embedding"])
 
     def scratch(self) -> Path:
         """An empty folder, until the next call."""

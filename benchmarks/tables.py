@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from training.jobs import ROOT, fill
-from training.pages import records
+from training.pages import nano, records
 from training.pages.records import Results, origin
 from training.recipes.full_size import TOKENS
 from transposer_hf.pretraining.sizes import SIZES
@@ -21,7 +21,7 @@ from transposer_hf.storage.loading import load_config
 from .interfaces import IN_TURNS, START_UP, WHOLE
 from .runners import CONTROL, RANDOM
 from .speed import MIXED
-from .stock import BERT, MINI, MINILM, WINDOWS
+from .stock import BERT, MINI, MINILM, NANO, WINDOWS
 
 
 def recorded(name: str) -> Any:
@@ -126,31 +126,23 @@ def architectures(results: Results) -> str:
     return markdown_table([["work", *(f"over {name}" for name in peers)], *body])
 
 
-def goals(results: Results) -> str:
-    rows = [["comparison", "ours", "peer", "STS-B kept, ours / peer", "measured", "goal", "met"]]
-    for result in named(results, "goal").values():
-        for title, row in result["goals"].items():
-            kept = f"{row['kept']:.1%} / {row['peer_kept']:.1%}" if "kept" in row else ""
-            met = "yes" if row["met"] else "no"
-            rows.append([title, row["ours"], row["peer"], kept, f"{row['speedup']:.2f}x", f"{row['goal']:g}x", met])
-    return markdown_table(rows)
-
-
 def lengths(results: Results) -> str:
     peers = (BERT, *RANDOM, WINDOWS)
     rows = [["tokens", "mini, tokens a second", *(f"over {name}" for name in peers), "mini, MiB", "BERT, MiB"]]
+    rows[0].append("nano over BERT")
     for row in by_length(results):
         amounts = (f"{amount:,.0f}" for amount in (row["tokens"], row["tokens"] / row["models"][MINI]["seconds"]))
-        rows.append([*amounts, *(over(row, name) for name in peers), peak(row, MINI), peak(row, BERT)])
+        nano_ratio = f"{row['speedups'][BERT] / row['speedups'][NANO]:.1f}x"
+        rows.append([*amounts, *(over(row, name) for name in peers), peak(row, MINI), peak(row, BERT), nano_ratio])
     return markdown_table(rows)
 
 
 def plot(results: Results) -> Figure:
     rows, figure = by_length(results), Figure((10, 4), layout="constrained")
     tokens, (rate, memory) = [row["tokens"] for row in rows], figure.subplots(1, 2)
-    for name, marker in zip(rows[0]["models"], "osD^v", strict=True):
+    for name, marker in zip(rows[0]["models"], "*osD^v", strict=True):
         found = [row["models"][name] for row in rows]
-        style = {"label": name, "marker": marker, "linewidth": 3 if name == MINI else 1.2}
+        style = {"label": name, "marker": marker, "linewidth": 3 if name in (MINI, NANO) else 1.2}
         rate.loglog(tokens, [count / x["seconds"] for count, x in zip(tokens, found, strict=True)], **style)
         memory.loglog(tokens, [max(x["peak_mib"], 1) for x in found], **style)
     for axis, title in ((rate, "Tokens a second"), (memory, "Peak memory without the weights, MiB")):
@@ -167,7 +159,8 @@ def plot(results: Results) -> Figure:
 def main() -> None:
     results = recorded("interfaces")
     parts = {"speed": speed(recorded("speed")), "gpu": gpu(recorded("speed_gpu")), "long": long()}
-    parts |= {table.__name__: table(results) for table in (interfaces, architectures, goals, lengths)}
+    parts["fastest"] = nano.speed()
+    parts |= {table.__name__: table(results) for table in (interfaces, architectures, lengths)}
     (ROOT / "docs" / "performance.png").write_bytes(png(plot(results)))
     fill(ROOT / "docs" / "performance.md", parts | {"generation": generation(recorded("generation"))})
     fill(ROOT / "docs" / "pretraining.md", {"costs": costs()})

@@ -50,9 +50,9 @@ def hardware() -> str:
 def provenance() -> dict[str, str]:
     """The command, with local folders as placeholders, and what it ran on."""
     spec = sys.modules["__main__"].__spec__
-    words = re.sub(r"(--data-root|--runs|--shallow|--keep)[ =]('[^']*'|\S+)", r"\1 DIR", shlex.join(sys.argv[1:]))
+    words = re.sub(r"(--data-root|--runs|--keep)[ =]('[^']*'|\S+)", r"\1 DIR", shlex.join(sys.argv[1:]))
     return {
-        "command": f"python -m {spec and spec.name} {words}".strip(),
+        "command": f"python -m {spec and spec.name.removesuffix('.__main__')} {words}".strip(),
         "hardware": hardware(),
         "software": f"torch {torch.__version__}, transformers {transformers.__version__}",
     }

@@ -11,7 +11,7 @@ from transposer_hf.data import read
 
 
 class Source(NamedTuple):
-    hub_id: str
+    hub_id: str | None  # None if the Hub has no such data set, so that only a local copy will do
     credit: str
 
 
@@ -25,6 +25,7 @@ SOURCES = {
     "snli": Source("stanfordnlp/snli", "Bowman et al. 2015; CC BY-SA 4.0"),
     "mnli": Source("nyu-mll/glue:mnli", "Williams et al. 2018; mostly the OANC licence"),
     "sst2": Source("nyu-mll/glue:sst2", "Socher et al. 2013"),
+    "rotten_tomatoes": Source("cornell-movie-review-data/rotten_tomatoes", "Pang and Lee 2005"),
     "cola": Source("nyu-mll/glue:cola", "Warstadt et al. 2019"),
     "mrpc": Source("nyu-mll/glue:mrpc", "Dolan and Brockett 2005"),
     "rte": Source("nyu-mll/glue:rte", "the RTE challenges 1, 2, 3 and 5"),
@@ -36,6 +37,22 @@ SOURCES = {
     "scifact_corpus": Source("BeIR/scifact:corpus", "Wadden et al. 2020; ODC-By 1.0"),
     "scifact_queries": Source("BeIR/scifact:queries", "Wadden et al. 2020; CC BY 4.0"),
     "scifact_qrels": Source("BeIR/scifact-qrels", "Wadden et al. 2020; Thakur et al. 2021; CC BY 4.0"),
+    "nfcorpus_corpus": Source("BeIR/nfcorpus:corpus", "Boteva et al. 2016; academic use"),
+    "nfcorpus_queries": Source("BeIR/nfcorpus:queries", "Boteva et al. 2016; academic use"),
+    "nfcorpus_qrels": Source("BeIR/nfcorpus-qrels", "Boteva et al. 2016; Thakur et al. 2021; academic use"),
+    **{f"cranfield_{part}": Source(None, "Cleverdon et al. 1966") for part in ("corpus", "queries", "qrels")},
+    **{f"qmsum_{part}": Source(None, "Zhong et al. 2021; MIT") for part in ("corpus", "queries", "qrels")},
+    "stackexchange": Source(None, "Stack Exchange users, on biology, cooking, crypto and robotics; CC BY-SA 3.0"),
+    "arxiv_abstracts": Source(None, "the papers' authors, through arXiv's metadata; CC0"),
+    "medquad": Source("lavita/MedQuAD", "Ben Abacha and Demner-Fushman 2019; CC BY 4.0"),
+    "clothing_reviews": Source(None, "Women's E-Commerce Clothing Reviews, Brooks 2018; CC0"),
+    "wikinews": Source(None, "Wikinews contributors; CC BY 2.5"),
+    "clapnq": Source(None, "CLAPNQ, Rosenthal et al. 2024; Apache 2.0, from Natural Questions, CC BY-SA 3.0"),
+    "web_queries": Source(
+        None,
+        "WikiAnswers, Faruqui and Das 2018, CC BY-SA 4.0; TriviaQA, Joshi et al. 2017, Apache 2.0; "
+        "Natural Questions, Kwiatkowski et al. 2019, CC BY-SA 3.0",
+    ),
     **{f"sts{year}": Source(f"mteb/sts{year}-sts", f"Agirre et al. 20{year}") for year in range(12, 17)},
 }
 STS_YEARS = [f"sts{year}" for year in range(12, 17)]
@@ -51,7 +68,11 @@ GENERAL_TEXT = ("wikipedia", "imdb", "hyperpartisan", "banking77", "squad", "mnl
 
 
 def location(name: str, root: Path | None) -> str | Path:
-    return SOURCES[name].hub_id if root is None else root / name
+    if root is not None:
+        return root / name
+    if (hub_id := SOURCES[name].hub_id) is None:
+        raise ValueError(f"The Hub has no data set for {name}. Give a local copy with --data-root.")
+    return hub_id
 
 
 @cache

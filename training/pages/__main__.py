@@ -14,7 +14,7 @@ from transposer_hf.storage.packaged import CHECKPOINTS
 
 from ..evaluation.downstream import BENCHMARKS
 from ..jobs import CARDS
-from . import ablations, mini, pretrained
+from . import ablations, mini, nano, pretrained
 from .records import Results, credits, eval_result, origin
 
 STUDENTS_NOTE = """Each row is one run of `convert` with seed 0. Its card has the
@@ -105,9 +105,11 @@ def main() -> None:
     found = {name: results for name, results in found.items() if "teacher" in results}
     for name, results in found.items():
         write_mini(results) if name == "mini" else write_student(name, results)
+    nano.write_nano()
     parts = [
         "# Results",
         "`python -m training.pages` writes this page and the cards from the JSON files beside them.",
+        "[`nano`'s card](nano/README.md) has its scores, beside those of `mini` and three BERTs.",
         "## [mini](mini/README.md) beside its teacher, all-MiniLM-L6-v2",
         *(f"### {title}\n\n{body}" for title, body in (mini.sections() | {"Three layers": mini.shallow()}).items()),
         "## Converted checkpoints",

@@ -42,10 +42,10 @@ def points(scores: list[float]) -> str:
 
 
 def credits(names: Iterable[str]) -> str:
-    return "\n".join(f"- {SOURCES[name].hub_id} ({SOURCES[name].credit})" for name in dict.fromkeys(names))
+    return "\n".join(f"- {SOURCES[name].hub_id or name} ({SOURCES[name].credit})" for name in dict.fromkeys(names))
 
 
 def eval_result(kind: str, data: str, title: str, metric: str, score: float) -> EvalResult:
     """For a card's `model-index`, which would merge the scores of GLUE's tasks if they had no config."""
-    repo, _, config = SOURCES[data].hub_id.partition(":")
+    repo, _, config = (SOURCES[data].hub_id or data).partition(":")
     return EvalResult(kind, repo, title, metric, score, dataset_config=config or None)

@@ -138,7 +138,7 @@ class Transposition(Slots):
             same = torch.addcmul(self.same_bias, gathered.repeats, self.same_scale).unflatten(2, heads)
             gates = gates.sigmoid().unflatten(1, (3, self.heads)) * texts.gate_scales
             gate_near, gate_far, gate_same = texts.grid(gates[..., None]).unbind(2)
-            y = (near * gate_near).addcmul_(far, gate_far).addcmul_(same, gate_same)
+            y = near.mul_(gate_near).addcmul_(far, gate_far).addcmul_(same, gate_same)
         return y.reshape(texts.size, -1)
 
     def weights(self, x: Tensor, batch: Batch) -> Tensor:
