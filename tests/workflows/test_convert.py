@@ -176,6 +176,13 @@ def test_by_default_texts_reach_the_teachers_limit_and_joins_pass_it(tmp_path, t
     lengths = [long[number]["input_ids"].shape[1] for number in range(30)]
     assert 512 <= min(lengths) < 700 and 1700 < max(lengths) <= 2048
     assert all(2048 < joins[number]["joined_mask"].sum() < 6000 for number in range(5))
+    assert len(DistillationBatches(corpus, teacher, {"long": 1}, tokens=1, rows=32)[0]["input_ids"]) == 1
+
+
+def test_a_few_lines_of_text_get_no_verdict(tmp_path, text):
+    save_teacher(tmp_path / "teacher")
+    text.write_text("\n".join(text.read_text().splitlines()[:30]))
+    assert "Too little text" in verdict(run(tmp_path, text, 1, keep_attention=[0, 1, 2]))
 
 
 def test_recomputing_the_layers_of_a_large_batch_keeps_the_gradients(tmp_path, text, monkeypatch):

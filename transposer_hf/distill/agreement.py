@@ -21,7 +21,8 @@ AGREEMENT_BATCHES = 16
 TIMED_BATCHES = 3
 ENOUGH_SENTENCES = 100  # from this many held-back passages, embeddings are compared on sentences alone
 TOKENS_A_LENGTH, FEWEST_TEXTS, MOST_TEXTS = 8192, 3, 16  # how much is compared at each length
-# The agreement from which a student counts as close, and from which as not far. They are rules of thumb.
+VERDICT_MIN_PASSAGES = 10
+# A student is "close" from the first agreement, and "far" below the second. These are rules of thumb.
 VERDICT_BOUNDS = {
     None: (0.8, 0.65),
     "MaskedLM": (0.8, 0.6),
@@ -65,11 +66,12 @@ def agreement(student: PreTrainedModel, teacher: Teacher, held_back: Corpus, rec
     measure, value = compare(ours, theirs, teacher.head, teacher.config.problem_type)
     drawn = sum(len(batch["input_ids"]) for batch in batches)
     close, not_far = VERDICT_BOUNDS[teacher.head]
+    verdict = "close" if value >= close else "behind" if value >= not_far else "far"
     return {
         "measure": measure,
         "value": value,
         "texts": min(drawn, passages),  # a passage drawn twice counts once
-        "verdict": "close" if value >= close else "behind" if value >= not_far else "far",
+        "verdict": verdict if passages >= VERDICT_MIN_PASSAGES else "unknown",
     }
 
 

@@ -39,7 +39,8 @@ class DistillationBatches(Dataset[dict[str, Tensor]]):
         mix: The share of batches for each kind of text. Besides the corpus's kinds there are "long", from 512 tokens
             up to the limit, and "join": unrelated texts that together pass the limit, which the student reads as one
             and the teacher one by one.
-        tokens: A batch ends once it has this many real tokens, or else, if `rows` is given, that many rows.
+        tokens: A batch ends once it has this many real tokens.
+        rows: If given, a batch ends at this many rows instead, unless it is of long texts or joins.
         noise: The share of words swapped for random ones, so that the student meets words that the corpus lacks.
         limit: Where texts are cut, if not at the teacher's limit.
     """
@@ -79,7 +80,8 @@ class DistillationBatches(Dataset[dict[str, Tensor]]):
         kind = next(kind for kind, end in zip(self.mix, accumulate(self.mix.values()), strict=True) if point < end)
         rows = self.draw_join(random) if kind == "join" else [self.draw(kind, random)]
         joined, tokens = len(rows), sum(map(len, rows))
-        while (len(rows) < self.rows if self.rows else tokens < self.tokens) or len(rows) % joined:
+        wanted_rows = None if kind in ("long", "join") else self.rows  # that many long texts would not fit in memory
+        while (len(rows) < wanted_rows if wanted_rows else tokens < self.tokens) or len(rows) % joined:
             rows.append(self.draw(kind, random))
             tokens += len(rows[-1])
         return self.collate(rows, random, joined)

@@ -22,6 +22,7 @@ PIPELINES = {
 }
 MORE_MINUTES = "repeat the command with more --minutes, a new --out, and --student set to this student's folder"
 VERDICTS = {
+    "unknown": "Too little text was held back to judge the student. Convert again with thousands of passages.",
     "close": "The student follows its teacher closely on everyday text like the data.",
     "behind": (
         "The student differs noticeably from its teacher. Score it on your task before you rely on it. "
