@@ -152,6 +152,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--minutes", type=float, metavar="N", help="how long to train (default: 10)")
     add("--layers", type=int, metavar="N", help="how many layers the Transposer has")
     add("--keep-attention", type=int, nargs="+", action="extend", metavar="LAYER", help="layers that keep attention")
+    add("--prompt", nargs="+", action="extend", metavar="TEXT", help="the teacher's prompt for queries, then documents")
+    add("--student", metavar="DIR", help="a finished student of this teacher, to train for more minutes")
 
     add = command(pretrain, "Pretrain a model from random weights, beside a baseline.", "DIR", trains=True)
     add("data", metavar="DATA", help=DATA)

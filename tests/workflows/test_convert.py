@@ -356,6 +356,16 @@ def test_the_command_reports_and_writes_a_card(tmp_path, text, capsys):
     assert "--overwrite" in capsys.readouterr().err
 
 
+def test_the_command_takes_prompts_and_an_earlier_student(tmp_path, text, capsys):
+    save_teacher(tmp_path / "teacher")
+    command = ["convert", str(tmp_path / "teacher"), "--data", str(text), "--minutes", "0.001", "--out"]
+    assert main([*command, str(tmp_path / "first"), "--prompt", "w1 ", "w2 "]) == 0
+    assert main([*command, str(tmp_path / "second"), "--student", str(tmp_path / "first")]) == 0
+    results = json.loads((tmp_path / "second/results.json").read_text())
+    assert results["prompts"] == {"query": "w1 ", "document": "w2 "} and "distil-3" in results["stages"]
+    assert " ".join(capsys.readouterr().out.split()).count("'w1 ' (query), 'w2 ' (document)") == 2
+
+
 def test_two_processes_share_a_budget_of_minutes(tmp_path, text, in_two_processes):
     save_teacher(tmp_path / "teacher", head="SequenceClassification")
     in_two_processes("convert", "teacher", "--data", text, "--out", "student", "--minutes", 0.03)
