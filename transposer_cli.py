@@ -20,14 +20,25 @@ MIN_FREE_BYTES = 2**20  # with less, a disk counts as full
 MODEL = "mini, nano, a folder or a Hub id"
 DATA = "a file, a folder or a Hub id (ID:CONFIG)"
 LABEL = "the label, or several columns with a 0 or 1 for each class"
-TASKS = ("classification", "regression", "multi-label", "token-classification", "entity-spans", "question-answering")
+PAIR = "a second text to compare, a question's context, or a query's document"
+TASKS = (
+    "classification",
+    "regression",
+    "multi-label",
+    "token-classification",
+    "entity-spans",
+    "question-answering",
+    "retrieval",
+)
 
 
 def finetune(**options: Any) -> str:
-    from transposer_hf.reports.finetuning import summary
+    from transposer_hf.reports import finetuning, retrieval
     from transposer_hf.workflows.finetune import finetune
 
-    return f"\n{summary(finetune(**options))}\nThe model, its card and results.json are in {options['out']}."
+    results = finetune(**options)
+    summary = retrieval.summary if results["task"] == "retrieval" else finetuning.summary
+    return f"\n{summary(results)}\nThe model, its card and results.json are in {options['out']}."
 
 
 def predict(**options: Any) -> str:
@@ -43,10 +54,11 @@ def predict(**options: Any) -> str:
 
 
 def evaluate(**options: Any) -> str:
-    from transposer_hf.reports.evaluation import summary
+    from transposer_hf.reports import evaluation, retrieval
     from transposer_hf.workflows.evaluate import evaluate
 
-    return summary(evaluate(**options))
+    results = evaluate(**options)
+    return retrieval.summary(results) if results["task"] == "retrieval" else evaluation.summary(results)
 
 
 def convert(**options: Any) -> str:
@@ -116,12 +128,12 @@ def build_parser() -> argparse.ArgumentParser:
             add("--batch-size", type=int, metavar="N", help="rows a step")
         return add
 
-    add = command(finetune, "Fine-tune a model on labelled text, beside a baseline.", "DIR", trains=True)
+    add = command(finetune, "Fine-tune a model on labelled text or for search, beside a baseline.", "DIR", trains=True)
     add("data", metavar="DATA", help=DATA)
     add("--model", metavar="MODEL", help=f"{MODEL} (default: mini)")
     add("--baseline", metavar="MODEL", help="a model to compare with, trained on the same rows in the same way")
     add("--task", choices=TASKS, metavar="NAME", help=f"{', '.join(TASKS)} (default: found from the labels)")
-    add("--pair", metavar="COLUMN", help="a second text to compare, or a question's context")
+    add("--pair", metavar="COLUMN", help=PAIR)
     add("--label", action="append", metavar="COLUMN ...", help=LABEL)
     add("--test", metavar="DATA", help="the rows to score (default: the test split, or held-out rows)")
     add("--epochs", type=float, metavar="N", help="default: from 2 for many rows to 20 for few")
@@ -135,15 +147,17 @@ def build_parser() -> argparse.ArgumentParser:
     add = command(predict, "Add a model's predictions, or an encoder's embeddings, to a table.", "FILE")
     add("model", metavar="MODEL", help=MODEL)
     add("data", metavar="DATA", help=DATA)
-    add("--pair", metavar="COLUMN", help="a second text to compare, or a question's context")
+    add("--pair", metavar="COLUMN", help=PAIR)
     add("--passages", type=int, metavar="TOKENS", help="embed each passage of up to TOKENS tokens, as a row of its own")
     add("--prompt", metavar="TEXT", help="put TEXT before each text; query or document names the model's own prompt")
 
-    add = command(evaluate, "Score a trained model on labelled text, beside a baseline.", None)
-    add("model", metavar="MODEL", help="a folder or a Hub id")
+    add = command(evaluate, "Score a trained model on labelled text, or an encoder's search, beside a baseline.", None)
+    add("model", metavar="MODEL", help=MODEL)
     add("data", metavar="DATA", help=DATA)
     add("--baseline", metavar="MODEL", help="a trained model to compare with, such as a student's teacher")
-    add("--pair", metavar="COLUMN", help="a second text to compare, or a question's context")
+    add("--task", choices=("retrieval",), help="score an encoder on queries (--text) and documents (--pair)")
+    add("--passages", type=int, metavar="TOKENS", help="score a document as its best passage of up to TOKENS tokens")
+    add("--pair", metavar="COLUMN", help=PAIR)
     add("--label", action="append", metavar="COLUMN ...", help=LABEL)
 
     add = command(convert, "Convert a BERT-like model into a Transposer.", "DIR", trains=True)
@@ -170,7 +184,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("model", metavar="MODEL", help=MODEL)
     add("--int8", action="store_true", help="multiply in 8 bits, and report the agreement that this costs")
     add("--data", metavar="DATA", help="the texts to check on (default: a few English sentences)")
-    add("--pair", metavar="COLUMN", help="a second text to compare, or a question's context")
+    add("--pair", metavar="COLUMN", help=PAIR)
 
     add = command(push, "Upload a model and its card to the Hub.", None, reads=False)
     add("model", metavar="MODEL", help="mini, nano or a folder")

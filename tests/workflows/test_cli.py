@@ -126,4 +126,4 @@ def test_the_options_are_the_functions_arguments(capsys, function):
     usage = capsys.readouterr().out
     for name in inspect.signature(function).parameters.keys() - {"args", "recipe"}:
         assert f"--{name.replace('_', '-')}" in usage or f"\n  {name.upper()}" in usage
-    assert set(cli.TASKS) == set(TASKS)
+    assert set(cli.TASKS) == {*TASKS, "retrieval"}

@@ -138,9 +138,13 @@ class BestEpoch(TrainerCallback):
     def on_step_end(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
         epoch = float(state.epoch or 0)
         if args.should_save and (epoch.is_integer() or state.global_step >= state.max_steps):
-            found = self.validate()
-            if found["validation"][self.metric] >= self.best:  # on a tie, the weights that trained longer
-                self.best, temporary = found["validation"][self.metric], self.path.with_suffix(".partial")
-                with temporary.open("wb") as file:
-                    torch.save({"best_epoch": epoch, **found, "weights": self.model.state_dict()}, file)
-                temporary.replace(self.path)
+            self.consider(epoch)
+
+    def consider(self, epoch: float) -> None:
+        """Validate the present weights, and keep them if they are the best so far."""
+        found = self.validate()
+        if found["validation"][self.metric] >= self.best:  # on a tie, the weights that trained longer
+            self.best, temporary = found["validation"][self.metric], self.path.with_suffix(".partial")
+            with temporary.open("wb") as file:
+                torch.save({"best_epoch": epoch, **found, "weights": self.model.state_dict()}, file)
+            temporary.replace(self.path)

@@ -23,6 +23,9 @@ TITLES = {
     "rmse": "RMSE",
     "pearson": "Pearson",
     "spearman": "Spearman",
+    "ndcg_at_10": "nDCG@10",
+    "recall_at_10": "recall@10",
+    "recall_at_100": "recall@100",
 }
 MAX_CARD_CLASSES, MAX_MATRIX_CLASSES, MAX_PRINTED_CLASSES = 100, 20, 8
 
@@ -155,35 +158,53 @@ def usage(name: str, task: Task, results: Results) -> str:
     )
 
 
-def write_finetuning_card(folder: Path, name: str, task: Task, results: Results, base_model: str | None) -> None:
-    """`name` is what `from_pretrained` will be given, and `base_model` the starting point's Hub id, if any."""
-    model, recipe, data = results["models"]["model"], results["recipe"], results["data"]
+def card_metadata(name: str, library: str, tag: str, results: Results, base_model: str | None) -> ModelCardData:
+    model, data = results["models"]["model"], results["data"]
     dataset = re.sub(r"[^\w./-]+", "-", data.split(":")[0], flags=re.ASCII)
-    metadata = ModelCardData(
+    return ModelCardData(
         model_name=name,
-        library_name="transformers",
-        pipeline_tag=task.pipeline_tag,
+        library_name=library,
+        pipeline_tag=tag,
         base_model=base_model,
-        tags=[model["type"], task.name],
+        tags=[model["type"], results["task"]],
         metrics=list(model["scores"]),
-        eval_results=[EvalResult(task.pipeline_tag, dataset, data, *score) for score in model["scores"].items()],
+        eval_results=[EvalResult(tag, dataset, data, *score) for score in model["scores"].items()],
     )
+
+
+def recipe_table(results: Results, unit: str) -> str:
+    """`unit` is what the batch size counts."""
+    recipe, head_rate = results["recipe"], results["recipe"].get("head_learning_rate")
     settings = [
         ["setting", "value"],
         ["epochs", f"{recipe['epochs']:g}"],
-        ["best epoch", f"{model['best_epoch']:g}"],
-        ["rows a step", str(recipe["batch_size"])],
+        ["best epoch", f"{results['models']['model']['best_epoch']:g}"],
+        [f"{unit} a step", str(recipe["batch_size"])],
         ["learning rate", f"{recipe['learning_rate']:g}"],
-        ["learning rate of the head", f"{recipe['head_learning_rate']:g}"],
+        *([["learning rate of the head", f"{head_rate:g}"]] if head_rate else []),
         ["seed", str(recipe["seed"])],
         ["device", results["device"]],
     ]
+    return markdown_table(settings)
+
+
+def describe_origin(results: Results) -> str:
+    """A card's first sentence."""
+    model = results["models"]["model"]
+    base = f"the English encoder {model['name']}" if model["name"] in CHECKPOINTS else escape(model["name"])
+    start = f"fine-tuned from {base}" if results["recipe"]["pretrained"] else "trained from random weights"
+    kind = "Transposer" if model["type"] == "transposer" else escape(model["type"])
+    return f"A {kind} model for {results['task']}, {start} on {escape(results['data'])}."
+
+
+def write_finetuning_card(folder: Path, name: str, task: Task, results: Results, base_model: str | None) -> None:
+    """`name` is what `from_pretrained` will be given, and `base_model` the starting point's Hub id, if any."""
     sections = {
         "Use": usage(name, task, results),
         "Results": f"{markdown_table(comparison(results))}\n\n{describe_rows(results)}",
-        "Training": markdown_table(settings),
+        "Training": recipe_table(results, "rows"),
     }
-    sections |= breakdown(model)
+    sections |= breakdown(results["models"]["model"])
     if isinstance(task, Classification | TokenClassification):
         more = len(task.labels) - MAX_CARD_CLASSES
         listed = ", ".join(map(escape, task.labels[:MAX_CARD_CLASSES])) + (f" and {more:,} more" if more > 0 else "")
@@ -192,7 +213,5 @@ def write_finetuning_card(folder: Path, name: str, task: Task, results: Results,
         "The scores come from one run, on rows like the training rows. Expect less on other kinds of text, "
         "and expect the model to repeat any bias in its labels."
     )
-    base = f"the English encoder {model['name']}" if model["name"] in CHECKPOINTS else escape(model["name"])
-    start = f"fine-tuned from {base}" if recipe["pretrained"] else "trained from random weights"
-    kind = "Transposer" if model["type"] == "transposer" else escape(model["type"])
-    write_card(folder, name, metadata, f"A {kind} model for {task.name}, {start} on {escape(data)}.", sections)
+    metadata = card_metadata(name, "transformers", task.pipeline_tag, results, base_model)
+    write_card(folder, name, metadata, describe_origin(results), sections)

@@ -8,6 +8,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from ..storage.heads import head_of
+from ..tasks.embedding import Embedding
 from .limits import check_lengths
 from .passages import split_passages
 from .saved_model import SavedModel, block_slices
@@ -24,6 +25,8 @@ class Passages(NamedTuple):
 
 
 class Embedder(SavedModel):
+    postprocessor: Embedding
+
     def __init__(self, model: str | Path, command: str) -> None:
         super().__init__(model, command)
         if (head := head_of(self.config)) not in (None, "MaskedLM"):

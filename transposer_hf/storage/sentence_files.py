@@ -1,4 +1,4 @@
-"""The files that sentence-transformers saves beside an encoder. They are read here and nowhere else."""
+"""The files that sentence-transformers saves beside an encoder. They are read and written here alone."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from transformers import PreTrainedConfig
 
-from .files import read_json
+from .files import read_json, write_json
 from .heads import head_of
 
 MODULES, MODEL_SETTINGS = "modules.json", "config_sentence_transformers.json"
@@ -145,6 +145,22 @@ class SentenceFiles:
             return {key: stripped(item) for key, item in value.items() if key not in limits}
 
         return {name: stripped(content) for name, content in self.settings.items() if name in ENCODER_SETTINGS}
+
+    def complete(self, folder: Path, pooling: str, size: int) -> None:
+        """Add to a copy of these files what the library needs to embed as `predict` does, and to compare by cosine."""
+        prompts = self.prompts | {name: self.resolve_prompt(name) for name in PROMPT_NAMES}
+        changes = {"prompts": prompts, "similarity_fn_name": "cosine"}
+        write_json(folder / MODEL_SETTINGS, self.settings.get(MODEL_SETTINGS, {}) | changes)
+        if not self.modules:
+            paths = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
+            modules = [
+                {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}
+                for index, (kind, path) in enumerate(paths.items())
+            ]
+            write_json(folder / MODULES, modules)
+            (folder / "1_Pooling").mkdir(exist_ok=True)
+            mode = "cls" if pooling == "first" else pooling
+            write_json(folder / "1_Pooling/config.json", {"word_embedding_dimension": size, "pooling_mode": mode})
 
     def check_supported(self, model: str | Path) -> None:
         if reason := next(self.unsupported(), None):

@@ -1,4 +1,4 @@
-"""Score a trained model on labelled rows, beside another."""
+"""Score a trained model on labelled rows, or an encoder on queries and documents, beside another."""
 
 import logging
 import time
@@ -15,13 +15,18 @@ from tqdm.auto import tqdm
 
 from ..data import Columns
 from ..data.tables import Data, data_name, open_data, rows_to_score, splits_to_score
+from ..engine.arguments import check_positive
 from ..engine.scope import command_scope
 from ..reports.evaluation import describe_order
+from ..runtime.embedder import Embedder
 from ..runtime.predictor import Predictor, blocks, columns_for
-from ..storage.loading import public_name
-from ..tasks import MultiLabel, Regression, Task
+from ..storage.loading import load_config, public_name
+from ..tasks import MultiLabel, Regression, Task, task_of
 from ..tasks.matching import match_labels
+from ..tasks.retrieval import RETRIEVAL
+from ..tasks.retrieval_data import beir_parts, holds_pairs, read_collection
 from ..tasks.rows import class_names, drop_missing_numbers, read_labels
+from .evaluate_retrieval import evaluate_retrieval
 from .tables import check_pair, labelled_columns, labelled_rows
 
 logger = logging.getLogger(__name__)
@@ -45,12 +50,18 @@ def score(predictor: Predictor, task: Task, rows: Dataset, columns: Columns) -> 
     return figures, [set(output[0]) if isinstance(task, MultiLabel) else output[0] for output in outputs]
 
 
+def is_search_data(data: Data, text: Sequence[str], pair: str | None, encoding: str | None) -> bool:
+    return bool(beir_parts(data)) or holds_pairs(rows_to_score(open_data(data, encoding)), text, pair)
+
+
 @command_scope()
 def evaluate(
     model: str | Path,
     data: Data,
     *,
     baseline: str | Path | None = None,
+    task: str | None = None,
+    passages: int | None = None,
     text: Sequence[str] = (),
     pair: str | None = None,
     label: str | Sequence[str] | None = None,
@@ -60,11 +71,33 @@ def evaluate(
 
     Returns the `columns`, how many `rows` were scored and `skipped`, the labels and classes that were matched
     `by_order`, each model's figures under `models`, and the share of rows where they predict the same as `agreement`.
+
+    An encoder is scored on retrieval, with `text` as the query and `pair` as the document. The result then counts the
+    `queries` and `documents`, and `models` also has `bm25` and the `hybrid` of that and the model.
+
+    Args:
+        task: `retrieval`, for an encoder and a table that is not recognised as queries and documents.
+        passages: Score each document as the best of its passages of at most this many tokens.
     """
-    predictors = [Predictor(name, "evaluate") for name in (model, baseline) if name]
+    if task not in (None, RETRIEVAL):
+        raise ValueError(
+            f'--task is "{task}", and can only be {RETRIEVAL}. Any other task is that of the model\'s head.'
+        )
+    check_positive(passages=passages)
+    names = [name for name in (model, baseline) if name]
+    is_encoder = task_of(load_config(model)) is None
+    if task or passages or (is_encoder and is_search_data(data, text, pair, encoding)):
+        embedders = [Embedder(name, "evaluate") for name in names]
+        collection = read_collection(data, text=text, pair=pair, label=label, encoding=encoding)
+        return evaluate_retrieval(embedders, collection, data_name(data), passages)
+
+    predictors = [Predictor(name, "evaluate") for name in names]
     for predictor in predictors:
         if predictor.task is None:
-            raise ValueError(f"{predictor.model} has no head to score. Train one with `finetune`.")
+            raise ValueError(
+                f"{predictor.model} has no head to score. Train one with `finetune`, "
+                "or pass --task retrieval to score its search on queries and documents."
+            )
         if type(predictor.task) is not type(predictors[0].task):
             raise ValueError(f"The baseline is for {predictor.task.name}, and the model is not. Choose another.")
 

@@ -6,9 +6,9 @@ import shutil
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
-from transformers import TrainingArguments, set_seed
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments, set_seed
 
 from ..data.tables import Data, data_name
 from ..engine import tfidf
@@ -32,8 +32,10 @@ from ..storage import hub
 from ..storage.files import write_json
 from ..storage.loading import is_on_hub, load_config, public_name
 from ..storage.packaged import CHECKPOINTS
+from ..tasks.retrieval import RETRIEVAL, complete_splits
+from ..tasks.retrieval_data import beir_parts, read_collection
 from .fit import HEAD_BOOST, fit
-from .tables import prepare
+from .tables import Prepared, prepare
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +43,8 @@ LEARNING_RATE = 1e-4
 RANDOM_START_LEARNING_RATE = 5e-4
 BATCH_SIZE = 32
 WARMUP = 0.1
+
+Loaded: TypeAlias = tuple[PreTrainedModel, PreTrainedTokenizerBase]
 
 
 def default_epochs(rows: int, batch_size: int = BATCH_SIZE) -> int:
@@ -69,6 +73,101 @@ def recipe(
     if batch_size:
         args.per_device_train_batch_size = math.ceil(batch_size / batches_per_step(args))
     return args
+
+
+class Training(Protocol):
+    """What differs between training a task's head and training for retrieval. Each has its own form of loaded model."""
+
+    rows: int  # in an epoch
+    texts: Sequence[Any]  # to check the vocabulary on
+    learning_rate: float  # the default
+    has_lexical_baseline: bool
+
+    def describe_data(self) -> dict[str, Any]:
+        """The fields of results.json that come from the data."""
+
+    def describe_recipe(self, args: TrainingArguments) -> dict[str, Any]:
+        """The settings that only this kind of training has."""
+
+    def describe_plan(self, results: dict[str, Any]) -> str: ...
+
+    def digest(self) -> str:
+        """A hash of the data."""
+
+    def load(self, model: str | Path, role: str) -> Any:
+        """Load the `model` or the `baseline`, and refuse texts that are too long for it."""
+
+    def inputs(self, loaded: Any) -> tuple[Any, ...]:
+        """The network, the tokenizer, and whatever else must be unchanged for a run to resume."""
+
+    def fit(self, loaded: Any, args: TrainingArguments, title: str) -> dict[str, Any]: ...
+
+    def save(self, loaded: Any, folder: Path) -> None: ...
+
+    def lexical_baseline(self) -> dict[str, Any]:
+        """The figures of a method that only counts words, under its role."""
+
+    def write_card(self, folder: Path, name: str, results: dict[str, Any], base_model: str | None) -> None: ...
+
+
+class HeadTraining:
+    """The `Training` of a task's head. A loaded model is a network and its tokenizer."""
+
+    def __init__(
+        self, prepared: Prepared, config: PreTrainedConfig | None, layers: int | None, pooling: str | None
+    ) -> None:
+        self.prepared, self.task, self.splits = prepared, prepared.task, prepared.splits
+        self.config, self.layers, self.pooling = config, layers, pooling
+        self.rows, self.texts = len(self.splits["train"]), self.splits["train"]["text"]
+        self.learning_rate = LEARNING_RATE if config is None else RANDOM_START_LEARNING_RATE
+        self.head_boost = HEAD_BOOST if config is None else 1.0
+        self.has_lexical_baseline = tfidf.applies(self.task, self.splits)
+
+    def describe_data(self) -> dict[str, Any]:
+        return {
+            "task": self.task.name,
+            "metric": self.task.main_metric,
+            "columns": self.prepared.columns.to_dict(),
+            "labels": self.task.labels,
+            "rows": {split: len(table) for split, table in self.splits.items()},
+            "skipped": self.prepared.skipped,
+        }
+
+    def describe_recipe(self, args: TrainingArguments) -> dict[str, Any]:
+        return {"head_learning_rate": args.learning_rate * self.head_boost}
+
+    describe_plan = staticmethod(describe_plan)
+
+    def digest(self) -> str:
+        return self.prepared.digest()
+
+    def load(self, model: str | Path, role: str) -> Loaded:
+        load = partial(load_for_task, self.task, model, new_pooling=default_pooling(self.splits))
+        if role == "baseline":
+            return load(config=None if self.config is None else load_config(model))
+        network, tokenizer = load(config=self.config, layers=self.layers, pooling=self.pooling)
+        check_split_lengths(network.config, tokenizer, self.splits)
+        return network, tokenizer
+
+    def inputs(self, loaded: Loaded) -> tuple[Any, ...]:
+        return loaded
+
+    def fit(self, loaded: Loaded, args: TrainingArguments, title: str) -> dict[str, Any]:
+        limit = length_limit(loaded[0].config, loaded[1])
+        return fit(*loaded, self.task, self.splits, args, limit=limit, head_boost=self.head_boost, title=title)
+
+    def save(self, loaded: Loaded, folder: Path) -> None:
+        network, tokenizer = loaded
+        self.task.finish(network)
+        network.config.update({"columns": self.prepared.columns.to_dict()})  # for `predict`
+        network.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+
+    def lexical_baseline(self) -> dict[str, Any]:
+        return {"tfidf": tfidf.fit_tfidf(self.task, self.splits)}
+
+    def write_card(self, folder: Path, name: str, results: dict[str, Any], base_model: str | None) -> None:
+        write_finetuning_card(folder, name, self.task, results, base_model)
 
 
 @command_scope()
@@ -106,11 +205,12 @@ def finetune(
         model: A packaged checkpoint such as `mini`, a folder or a Hub id.
         baseline: Another model to train on the same rows with the same recipe. It is scored but not saved.
         task: A key of `TASKS`. Like the columns `text`, `pair` and `label`, it is found from the data if not given.
+            With `retrieval`, `text` is the query, `pair` the document, and `label` any column of relevance.
         label: The label's column, or one column for each class.
         test: The rows to score, in place of the data's test split or of held-out rows.
         max_rows: Train on a sample of this many rows.
         layers: Keep the first layers of `model`. The baseline stays whole.
-        batch_size: Rows a step, over all devices.
+        batch_size: Rows a step, over all devices. For retrieval it counts documents.
         config: A config file or folder. Both models then start from random weights, and `model` gives the tokenizer.
         pooling: `mean`, `max` or `first`, for a Transposer's sequence head.
         push_to_hub: A repository for the result, private unless `public`.
@@ -120,90 +220,88 @@ def finetune(
     refuse_unsupported(args)
     if seed is None:
         seed = SEED if args is None else args.seed
-    prepared = prepare(
-        data, task=task, text=text, pair=pair, label=label, test=test, encoding=encoding, max_rows=max_rows, seed=seed
-    )
-    splits = prepared.splits
+    reading: dict[str, Any] = {"text": text, "pair": pair, "label": label, "test": test, "encoding": encoding}
     scratch_config = None if config is None else load_config(Path(config))
-    if config is not None and args is None:
-        learning_rate = learning_rate or RANDOM_START_LEARNING_RATE
-    head_boost = HEAD_BOOST if config is None else 1.0
+    training: Training
+    if task == RETRIEVAL or (task is None and beir_parts(data)):
+        from .finetune_retrieval import RetrievalTraining  # sentence-transformers is slow to import
+
+        if any(option is not None for option in (layers, pooling, config)):
+            raise ValueError(
+                "For retrieval, the model is trained as it is. Leave out --layers, --pooling and --config."
+            )
+        collection = read_collection(data, **reading)
+        complete_splits(collection, seed, max_rows)
+        training = RetrievalTraining(collection, seed)
+    else:
+        prepared = prepare(data, task=task, max_rows=max_rows, seed=seed, **reading)
+        training = HeadTraining(prepared, scratch_config, layers, pooling)
+    if args is None:
+        learning_rate = learning_rate or training.learning_rate
     overrides: dict[str, Any] = {"epochs": epochs, "learning_rate": learning_rate, "batch_size": batch_size}
-    args = recipe(out, len(splits["train"]), seed=seed, args=args, **overrides)
-    names = {"model": public_name(model) if scratch_config is None else scratch_config.model_type}
-    if baseline is not None:
-        names["baseline"] = public_name(baseline)
+    args = recipe(out, training.rows, seed=seed, args=args, **overrides)
+    sources = {"model": model} | ({} if baseline is None else {"baseline": baseline})
+    names = {role: public_name(source) for role, source in sources.items()}
+    if scratch_config is not None:
+        names["model"] = scratch_config.model_type
     base_model = str(model) if config is None and is_on_hub(model) else None
     results: dict[str, Any] = {
-        "task": prepared.task.name,
-        "metric": prepared.task.main_metric,
         "data": data_name(data),
-        "columns": prepared.columns.to_dict(),
-        "labels": prepared.task.labels,
-        "rows": {split: len(table) for split, table in splits.items()},
-        "skipped": prepared.skipped,
+        **training.describe_data(),
         "recipe": {
             "epochs": args.num_train_epochs,
             "batch_size": args.per_device_train_batch_size * batches_per_step(args),
             "learning_rate": args.learning_rate,
-            "head_learning_rate": args.learning_rate * head_boost,
+            **training.describe_recipe(args),
             "seed": seed,
             "pretrained": config is None,
         },
     }
 
     def train(role: str) -> dict[str, Any]:
-        (network, tokenizer), stage = models.pop(role), run.stage(role)  # popped, to free it before the next trains
+        loaded, stage = models.pop(role), run.stage(role)  # popped, to free it before the next trains
         if not is_complete(stage):
-            args.output_dir, limit = str(stage), length_limit(network.config, tokenizer)
-            result = fit(
-                network, tokenizer, prepared.task, splits, args, limit=limit, head_boost=head_boost, title=names[role]
-            )
+            args.output_dir = str(stage)
+            result = training.fit(loaded, args, names[role])
             if run.is_main:
                 if role == "model":
-                    prepared.task.finish(network)
-                    network.config.update({"columns": results["columns"]})  # for `predict`
-                    network.save_pretrained(stage / "saved")
-                    tokenizer.save_pretrained(stage / "saved")
+                    training.save(loaded, stage / "saved")
+                network = training.inputs(loaded)[0]
                 mark_complete(stage, {"name": names[role], "type": network.config.model_type} | result)
         return run.on_main(lambda: read_record(stage))
 
     def save(folder: Path) -> None:
         shutil.copytree(run.stage("model") / "saved", folder, dirs_exist_ok=True)
         write_json(folder / RESULTS, results)
-        write_finetuning_card(folder, push_to_hub or public_name(out), prepared.task, results, base_model=base_model)
+        training.write_card(folder, push_to_hub or public_name(out), results, base_model)
 
     def finish() -> dict[str, Any]:
-        if tfidf.applies(prepared.task, splits):
-            results["models"]["tfidf"] = tfidf.fit_tfidf(prepared.task, splits)
+        if training.has_lexical_baseline:
+            results["models"] |= training.lexical_baseline()
         with run.finish() as folder:
             save(folder)
             if push_to_hub is not None:  # while the run is unfinished, so that the same command retries an upload
                 hub.upload(folder, push_to_hub)
         return results
 
-    command = [results, prepared.digest(), names, layers, pooling, settings_to_resume(args)]
+    command = [results, training.digest(), names, layers, pooling, settings_to_resume(args)]
     with Run(out, command, overwrite=overwrite, data=[data, test], models=[model, baseline, config]) as run:
         if run.already_finished:
             return run.results()
-        # Both are loaded now, so that a mistyped baseline is found before anything trains.
-        set_seed(seed)
-        load = partial(load_for_task, prepared.task, new_pooling=default_pooling(splits))
-        models = {"model": load(model, config=scratch_config, layers=layers, pooling=pooling)}
-        if baseline is not None:
+        models = {}
+        for role, source in sources.items():  # both now, so that a mistyped baseline is found before anything trains
             set_seed(seed)
-            models["baseline"] = load(baseline, config=None if config is None else load_config(baseline))
-        check_split_lengths(models["model"][0].config, models["model"][1], splits)
+            models[role] = training.load(source, role)
         packaged = model in CHECKPOINTS and run.is_main
-        if packaged and (advice := vocabulary_advice(models["model"][1], splits["train"]["text"][:])):
+        if packaged and (advice := vocabulary_advice(training.inputs(models["model"])[1], training.texts[:])):
             logger.warning(advice)
-        run.start(*models["model"], *models.get("baseline", ()))
+        run.start(*(part for loaded in models.values() for part in training.inputs(loaded)))
         if push_to_hub is not None:
             push_to_hub = run.on_main(partial(hub.open_repository, push_to_hub, public=public))
 
-        announce(describe_plan(results))
+        announce(training.describe_plan(results))
         results |= {"device": describe_device(args), "models": {"model": train("model")}}
-        if baseline is not None or tfidf.applies(prepared.task, splits):
+        if baseline is not None or training.has_lexical_baseline:
             run.deliver_early(save)
         if baseline is not None:
             results["models"]["baseline"] = train("baseline")

@@ -18,6 +18,8 @@ from ..engine.arguments import SEED
 from ..tasks import TASKS, Classification, MultiLabel, QuestionAnswering, Task, TokenClassification, guess_task
 from ..tasks.cells import list_names
 from ..tasks.regression import check_thousands
+from ..tasks.retrieval import RETRIEVAL
+from ..tasks.retrieval_data import holds_pairs
 from ..tasks.rows import class_names, drop_missing_numbers, read_inputs, read_labels
 from ..terminal import one_line
 
@@ -54,10 +56,20 @@ def prepare(
     seed: int = SEED,
 ) -> Prepared:
     """Read the data, find its columns and task, leave out rows without a text or a label, and complete the splits."""
+    if task == RETRIEVAL:
+        raise ValueError("`prepare` reads labelled rows. For retrieval, call `finetune`.")
     if task is not None and task not in TASKS:
-        raise ValueError(f'There is no task "{task}". Choose one of: {", ".join(TASKS)}.')
+        raise ValueError(f'There is no task "{task}". Choose one of: {", ".join(TASKS)}, {RETRIEVAL}.')
     source, tables = data_name(data), open_data(data, encoding)
-    found = find_columns(training_rows(tables, source), source, text=text, pair=pair, label=label)
+    train = training_rows(tables, source)
+    try:
+        found = find_columns(train, source, text=text, pair=pair, label=label)
+    except ValueError as error:
+        if task is None and not label and holds_pairs(train, text, pair):
+            raise ValueError(
+                f"{error} To train a search model on two columns of text, pass --task retrieval."
+            ) from None
+        raise
     if test is not None:
         tables["test"] = rows_to_score(open_data(test, encoding))
     columns = dict.fromkeys(tables, found)
