@@ -45,7 +45,10 @@ def predict(**options: Any) -> str:
     from transposer_hf.workflows.predict import predict
 
     counts = predict(**options)
-    lines = [f"Wrote {counts['rows']:,} rows to {options['out']}, with {' and '.join(counts['added'])} added."]
+    *others, last = counts["added"]
+    added = f"{', '.join(others)} and {last}" if others else last
+    content = "as a matrix" if options["out"].lower().endswith(".npy") else f"with {added} added"
+    lines = [f"Wrote {counts['rows']:,} rows to {options['out']}, {content}."]
     if counts["without_text"]:
         lines.append(f"Rows without a text, and so without a result: {counts['without_text']:,}.")
     if counts["cut"]:
@@ -235,7 +238,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(action="default" if debugging else "ignore"):  # those of importing
             report = run(**options)
     except KeyboardInterrupt:
-        show("\nStopped." + " The same command resumes." * (run in (finetune, convert, pretrain)), sys.stderr)
+        show("\nStopped." + " The same command resumes." * (run in (finetune, predict, convert, pretrain)), sys.stderr)
         return 130
     except Exception as error:
         if debugging:

@@ -13,10 +13,17 @@ from hypothesis import strategies as st
 
 from transposer_hf.data import check_writable, read, writers
 from transposer_hf.data.formats import Table
+from transposer_hf.data.unfinished import UnfinishedFile
 
 
 def write(path, batches):
-    writers.write(path, (Table(pa.table(batch)) for batch in batches))
+    file, start, blocks = UnfinishedFile(path), 0, 0
+    with file.open({"data": "batches"}, overwrite=True):
+        for batch in batches:
+            block = Table(pa.table(batch))
+            file.save(blocks, block, start, {})
+            start, blocks = start + len(block), blocks + 1
+        file.deliver(blocks, {})
 
 
 FLAT = [".csv", ".tsv", ".xlsx"]
@@ -100,7 +107,7 @@ def test_a_full_disk_gives_one_line(tmp_path, monkeypatch, suffix, rows):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, before[1]))  # a write past this size fails, as on a full disk
     try:
-        with pytest.raises(OSError, match=f"^Could not write .*out{suffix}: File too large.*another.$"):
+        with pytest.raises(OSError, match=f"^Could not write .*out{suffix}.*: File too large.*another.$"):
             write(path, [{"text": [f"row number {number}" for number in range(rows)]}])
         gc.collect()
     finally:
@@ -131,8 +138,10 @@ def test_a_stopped_run_leaves_the_old_file_alone(tmp_path, suffix, error):
     path.write_text("old")
     with pytest.raises(type(error)):
         write(path, batches())
-    assert list(tmp_path.iterdir()) == [path]
     assert path.read_text() == "old"
+    assert UnfinishedFile(path).finished_blocks() == {0, 1}
+    write(path, BATCHES)
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_bad_paths_are_refused_up_front(tmp_path):

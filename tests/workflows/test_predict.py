@@ -8,7 +8,8 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Dense, Normalize, Pooling, Transformer
 from transformers import pipeline
 
-from transposer_hf.runtime import batches, predictor
+from transposer_hf.data import streams
+from transposer_hf.runtime import batches
 from transposer_hf.workflows.finetune import finetune
 from transposer_hf.workflows.predict import predict
 
@@ -23,7 +24,7 @@ def classifier(tmp_path_factory, make_table, bert_folder):
 
 
 def test_rows_keep_their_order_and_columns_and_agree_with_pipeline(tmp_path, monkeypatch, classifier):
-    monkeypatch.setattr(predictor, "ROWS", 3)
+    monkeypatch.setattr(streams, "BLOCK_ROWS", 3)
     monkeypatch.setattr(batches, "CPU_TOKENS", 30)
     remarks = [*TEXTS[:2], "", *TEXTS[2:], " ", ""]
     table = Dataset.from_dict({"text": ["a decoy"] * 7, "Remark": remarks, "score": ["007"] * 7})

@@ -11,10 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 from datasets import ClassLabel, Dataset
 
-from transposer_hf.data import read
+from transposer_hf.data import read, streams
 from transposer_hf.data.formats import workbook
-from transposer_hf.runtime import predictor
-from transposer_hf.workflows import predict as workflow
+from transposer_hf.runtime.predictor import Predictor
 from transposer_hf.workflows.evaluate import evaluate
 from transposer_hf.workflows.finetune import finetune
 from transposer_hf.workflows.predict import predict
@@ -37,7 +36,7 @@ TYPED = pa.table(
 @pytest.fixture
 def run(tmp_path, monkeypatch, transposer_folder):
     """Embeds a file in blocks of two rows."""
-    monkeypatch.setattr(predictor, "ROWS", 2)
+    monkeypatch.setattr(streams, "BLOCK_ROWS", 2)
 
     def run(source, out, **options):
         predict(transposer_folder, tmp_path / source if isinstance(source, str) else source, tmp_path / out, **options)
@@ -146,7 +145,7 @@ def test_what_the_format_cannot_hold_is_refused_before_the_model_loads(
     tmp_path, monkeypatch, run, columns, out, message
 ):
     monkeypatch.setattr(workbook, "EXCEL_ROWS", 5)
-    monkeypatch.delattr(workflow, "Predictor")
+    monkeypatch.setattr(Predictor, "load_weights", lambda _: pytest.fail("loaded"))
     with pytest.raises(ValueError, match=message):
         run(Dataset.from_dict({"text": ["w1", "w2"]} | columns), out)
     assert not list(tmp_path.iterdir())

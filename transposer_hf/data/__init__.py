@@ -3,6 +3,6 @@
 from .columns import Columns, find_columns
 from .sources import read, stream
 from .splits import hold_out, without_copies
-from .writers import check_writable, write
+from .writers import check_writable
 
-__all__ = ["Columns", "check_writable", "find_columns", "hold_out", "read", "stream", "without_copies", "write"]
+__all__ = ["Columns", "check_writable", "find_columns", "hold_out", "read", "stream", "without_copies"]

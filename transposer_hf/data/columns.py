@@ -86,10 +86,13 @@ def find_columns(
     return Columns(text, pair, labels if len(labels) > 1 else next(iter(labels), None))
 
 
+def sample_rows(length: int) -> list[int]:
+    """The indices of the rows that columns are chosen by. They are random, as files are often sorted by label."""
+    return sorted(np.random.default_rng(0).choice(length, min(length, SAMPLE_ROWS), replace=False).tolist())
+
+
 def _sample(table: Dataset) -> Sample:
-    """The filled cells of some rows. They are drawn at random, because files are often sorted by label."""
-    rows = np.random.default_rng(0).choice(len(table), min(len(table), SAMPLE_ROWS), replace=False)
-    batch = table[np.sort(rows).tolist()]
+    batch = table[sample_rows(len(table))]
     return {
         name: [cell for cell in annotations.column_cells(batch, name) if not is_blank(cell)]
         for name in text_fields(table) or table.column_names

@@ -8,21 +8,27 @@ from pathlib import Path
 import pyarrow as pa
 from datasets import Dataset, load_from_disk
 
-from .formats import READERS, File, Table, format_of, read_file
+from .formats import READERS, Blocks, File, format_of, read_file
 from .formats.file import is_data
 from .names import SPLITS, split_of, words
 
 DOCUMENTS = {".txt", ".md", ""}
 
 
-def read_folder(source: File) -> Mapping[str, Dataset | Table]:
+def data_files(folder: Path) -> list[Path]:
+    """Relative to the folder."""
+    return sorted(filter(is_data, (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())))
+
+
+def read_folder(source: File) -> Mapping[str, Dataset | Blocks]:
     """The splits in the folder `source.path`. Its files are read with the options of `source`."""
     folder = source.path
     if (folder / "dataset_dict.json").exists() or (folder / "state.json").exists():
-        saved = load_from_disk(str(folder), keep_in_memory=True)  # or `map` would leave cache files in the folder
+        # Unless it is in memory, `map` leaves cache files in the folder. A table to write back is never mapped.
+        saved = load_from_disk(str(folder), keep_in_memory=not source.verbatim)
         return {"train": saved} if isinstance(saved, Dataset) else dict(saved)
 
-    files = sorted(filter(is_data, (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())))
+    files = data_files(folder)
     tables = [file for file in files if format_of(file) in READERS]
     documents = [file for file in files if format_of(file) in DOCUMENTS]
     if not tables and not documents:
@@ -37,7 +43,7 @@ def read_folder(source: File) -> Mapping[str, Dataset | Table]:
     return _read_documents(source, documents)
 
 
-def _read_tables(source: File, files: list[Path]) -> dict[str, Table]:
+def _read_tables(source: File, files: list[Path]) -> dict[str, Blocks]:
     shards = defaultdict(list)
     for file in files:
         shards[split_of(file.name) or split_of(str(file.parent))].append(file)
@@ -51,10 +57,10 @@ def _read_tables(source: File, files: list[Path]) -> dict[str, Table]:
         if len({(*words(str(file.parent)), format_of(file)) for file in members}) > 1:
             raise unclear
         parts = [read_file(replace(source, path=source.path / file)) for file in members]
-        if len({frozenset(part.names) for part in parts}) > 1:
+        if len({frozenset(part.schema.names) for part in parts}) > 1:
             raise unclear
         try:
-            splits[split or "train"] = parts[0] if len(parts) == 1 else Table.concatenate(parts)
+            splits[split or "train"] = parts[0] if len(parts) == 1 else Blocks.concatenate(parts)
         except pa.ArrowTypeError:
             raise unclear from None
     return splits

@@ -2,14 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
 
 from .names import USUAL, plain, words
+from .streams import Reread
 
 Row = list[str]
 
 TOP = 10  # a header is among this many filled rows
 SAMPLE_ROWS = 10_000  # enough rows for every class to occur twice
+SAMPLE_CHARACTERS = 1000  # of each cell in those rows
 NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
 
 
@@ -18,47 +22,69 @@ def filled(row: Row) -> int:
     return sum(map(bool, map(str.strip, row)))
 
 
+def is_filled(row: Row) -> bool:
+    return any(map(str.strip, row))
+
+
 def is_usual(cell: str) -> bool:
     """Whether the cell is a usual name for a column, such as `text` or `label`."""
     return bool(re.fullmatch(r"[\w\s-]{2,40}", cell)) and plain(cell) in USUAL
 
 
-def to_columns(grid: Sequence[Row], source: str, keep_blank_rows: bool = False) -> dict[str, list[str]]:
-    """The cells under each name. Columns that have no name are `column_1`, `column_2` and so on.
+@dataclass(frozen=True)
+class Grid:
+    """The rows below a table's header, and the index of each column's cell in them."""
+
+    indices: dict[str, int]
+    rows: Iterable[Row]
+    length: int
+
+    def columns(self, rows: Sequence[Row]) -> dict[str, list[str]]:
+        """The cells of some of the rows, under each name."""
+        return {name: _column(rows, index) for name, index in self.indices.items()}
+
+
+def find_table(grid: Iterable[Row], source: str, keep_blank_rows: bool = False) -> Grid:
+    """Columns that have no name are `column_1`, `column_2` and so on. `grid` is iterated several times.
 
     `keep_blank_rows` keeps those between the header and the last filled row.
     """
-    numbers = [number for number, row in enumerate(grid) if filled(row)]
-    rows = [grid[number] for number in numbers]
-    if not rows:
-        return {}
-    position = _find_header(rows[:SAMPLE_ROWS])
-    if position is None:
-        header: Row = [""] * max(Counter(map(len, rows)).most_common(1)[0][0], len(rows[0]))
-        rows = list(grid[: numbers[-1] + 1]) if keep_blank_rows else rows
+    top = [[cell[:SAMPLE_CHARACTERS] for cell in row] for row in islice(filter(is_filled, grid), SAMPLE_ROWS)]
+    if not top:
+        return Grid({}, [], 0)
+    if (position := _find_header(top)) is None:
+        usual_width = Counter(map(len, filter(is_filled, grid))).most_common(1)[0][0]
+        header_number, header = 0, [""] * max(usual_width, len(top[0]))
     else:
-        header = rows[position]
-        below = grid[numbers[position] + 1 : numbers[-1] + 1] if keep_blank_rows else rows[position + 1 :]
-        # Exports that were joined repeat their header. In a table of one column, such a row is a text like any other.
-        rows = [row for row in below if row != header or filled(row) == 1]
+        filled_rows = ((number, row) for number, row in enumerate(grid, 1) if is_filled(row))
+        header_number, header = next(islice(filled_rows, position, None))
 
-    for row in rows:
-        if len(row) > len(header) and filled(row[len(header) :]):
+    def numbered_rows() -> Iterator[tuple[int, Row]]:
+        for number, row in islice(enumerate(grid, 1), header_number, None):
+            # Joined exports repeat their header. In a table of one column, such a row is a text like any other.
+            if (row != header or filled(row) <= 1) and (keep_blank_rows or is_filled(row)):
+                yield number, row
+
+    length, unused = 0, {index for index, title in enumerate(header) if not title.strip()}
+    for count, (number, row) in enumerate(numbered_rows(), 1):
+        if len(row) > len(header) and is_filled(row[len(header) :]):
             raise ValueError(
-                f"Row {grid.index(row) + 1} of {source} has {len(row)} cells, but the table has {len(header)} columns. "
+                f"Row {number} of {source} has {len(row)} cells, but the table has {len(header)} columns. "
                 "Put double quotes around text that holds the separator, or name the extra column."
             )
+        if is_filled(row):
+            length = count
+            if unused:
+                unused.difference_update(index for index, cell in enumerate(row) if cell.strip())
 
-    columns: dict[str, list[str]] = {}
+    indices: dict[str, int] = {}
     for index, title in enumerate(header):
-        cells = _column(rows, index)
-        name = title.strip()
-        if name or filled(cells):
-            name = name or f"column_{len(columns) + 1}"
-            while name in columns:
+        if index not in unused:
+            name = title.strip() or f"column_{len(indices) + 1}"
+            while name in indices:
                 name = f"{name}_{index + 1}"
-            columns[name] = cells
-    return columns
+            indices[name] = index
+    return Grid(indices, Reread(lambda: (row for _, row in islice(numbered_rows(), length))), length)
 
 
 def _find_header(rows: Sequence[Row]) -> int | None:

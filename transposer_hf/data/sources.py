@@ -12,7 +12,7 @@ from datasets import Dataset, DatasetDict, Json, concatenate_datasets, load_data
 from datasets.exceptions import DatasetsError
 
 from .folders import read_folder
-from .formats import KNOWN, File, Table, format_of, read_file
+from .formats import KNOWN, Blocks, File, format_of, read_file
 from .names import plain, split_of, words
 
 logger = logging.getLogger(__name__)
@@ -28,17 +28,17 @@ def read(source: str | Path, *, encoding: str | None = None) -> DatasetDict:
     """
     splits = read_splits(source, encoding)
     datasets = {
-        name: _undecoded(split.to_dataset()) if isinstance(split, Table) else split for name, split in splits.items()
+        name: _undecoded(split.to_dataset()) if isinstance(split, Blocks) else split for name, split in splits.items()
     }
     return _align_columns(DatasetDict(datasets))
 
 
-def read_splits(source: str | Path, encoding: str | None, verbatim: bool = False) -> dict[str, Dataset | Table]:
+def read_splits(source: str | Path, encoding: str | None, verbatim: bool = False) -> dict[str, Dataset | Blocks]:
     """Each split in the form that its reader gives. With `verbatim`, tables keep blank rows and each cell's type."""
     if not str(source):
         raise FileNotFoundError("The name of the data is empty. Name a file, a folder or a Hub data set.")
     path = Path(source).expanduser()
-    splits: Mapping[str, Dataset | Table]
+    splits: Mapping[str, Dataset | Blocks]
     if path.is_dir():
         splits = read_folder(File(path, encoding, verbatim))
     elif path.exists():
@@ -50,7 +50,7 @@ def read_splits(source: str | Path, encoding: str | None, verbatim: bool = False
         advice = f"Did you mean {path.with_name(nearby[0])}?" if nearby else "Name a file, a folder or a Hub data set."
         raise FileNotFoundError(f"{source} does not exist. {advice}")
     named = name_splits(splits, str(source))
-    return {name: split if isinstance(split, Table) else _undecoded(split) for name, split in named.items()}
+    return {name: split if isinstance(split, Blocks) else _undecoded(split) for name, split in named.items()}
 
 
 def stream(source: str | Path, seed: int) -> Iterator[Dataset] | None:

@@ -1,13 +1,17 @@
 """The tables of a file, folder, Hub id or data set, and which of them a command uses."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from datasets import Dataset, DatasetDict
+from datasets.fingerprint import Hasher
 
+from ..storage.exports import checksum
 from ..storage.loading import public_name
-from .formats import Table
+from .folders import data_files
+from .formats import Blocks
 from .names import split_of
 from .sources import name_splits, read, read_splits
 
@@ -26,11 +30,26 @@ def open_data(data: Data, encoding: str | None = None) -> DatasetDict:
     return DatasetDict(name_splits(tables, data_name(data)) if any(map(split_of, tables)) else tables)
 
 
-def open_verbatim(data: Data, encoding: str | None = None) -> Table:
+def open_verbatim(data: Data, encoding: str | None = None) -> Blocks:
     """The split that `rows_to_score` chooses, with its blank rows and the types of its cells, to be written back."""
     tables = read_splits(data, encoding, verbatim=True) if isinstance(data, str | Path) else open_data(data)
     table = tables[splits_to_score(tables)[0]]
-    return table if isinstance(table, Table) else Table(table.with_format("arrow")[:])
+    return table if isinstance(table, Blocks) else Blocks.from_dataset(table)
+
+
+def local_path(data: Data) -> Path | None:
+    """None for a Hub id or a data set."""
+    is_local = isinstance(data, str | Path) and str(data) and Path(data).expanduser().exists()
+    return Path(data).expanduser().resolve() if is_local else None
+
+
+def data_checksum(data: Data) -> str:
+    """A hash of the data's content, which for local data is the bytes of its files."""
+    if (path := local_path(data)) is None:
+        return Hasher.hash(rows_to_score(open_data(data)))
+    folder, files = (path, data_files(path)) if path.is_dir() else (path.parent, [Path(path.name)])
+    names = [file.as_posix() for file in files]
+    return Hasher.hash([json.dumps(names), checksum(str(folder), names)])
 
 
 def training_rows(tables: DatasetDict, source: str) -> Dataset:

@@ -1,6 +1,6 @@
 """Batches whose memory is bounded by their tokens, and running a model over them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,8 @@ from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 from ..tasks import Example, Postprocessor
 from ..tasks.examples import IGNORED
 
-AFTER_PADDING_ID = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer")  # where their positions start
+# These number their positions from `pad_token_id + 1`, so they read fewer tokens than they have positions.
+AFTER_PADDING_ID = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer")
 CPU_TOKENS = 4096
 TOKENS_PER_GIB = 1024  # of a GPU's memory; training BERT-base in bfloat16 then fills about a third
 
@@ -34,7 +35,7 @@ def length_limit(config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase) -
     return min(positions - offset, tokenizer.model_max_length)
 
 
-def split_by_tokens(examples: Sequence[Example], budget: int) -> Iterator[list[int]]:
+def split_by_tokens(examples: Sequence[Sized], budget: int) -> Iterator[list[int]]:
     """The examples' indices, longest first, in groups that fit the budget once padded. A longer text goes alone."""
     order = sorted(range(len(examples)), key=lambda index: -len(examples[index]))
     start = 0
@@ -56,20 +57,29 @@ def collate(examples: Sequence[Example], pad_token_id: int | None) -> dict[str, 
     return batch
 
 
+def device_of(model: nn.Module) -> torch.device:
+    """An exported graph has no parameters, and runs on the CPU."""
+    return next(model.parameters(), torch.empty(0)).device
+
+
 @torch.no_grad()
+def run_batch(model: nn.Module, postprocessor: Postprocessor, batch: dict[str, Tensor]) -> np.ndarray:
+    """The postprocessor's `select` of the model's output."""
+    batch = {name: tensor.to(device_of(model)) for name, tensor in batch.items()}
+    values = postprocessor.select(model(**batch), batch["attention_mask"]).float().cpu().numpy()
+    if np.isnan(values).any():
+        raise ValueError("The model's output is not a number. If training diverged, lower --learning-rate.")
+    return values
+
+
 def outputs_of(
     model: nn.Module, postprocessor: Postprocessor, examples: Sequence[Example], pad_token_id: int | None
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Each example's index and its row of the postprocessor's `select`, longest first."""
     model.eval()
-    device = next(model.parameters(), torch.empty(0)).device
-    for indices in split_by_tokens(examples, token_budget(device)):
+    for indices in split_by_tokens(examples, token_budget(device_of(model))):
         batch = collate([replace(examples[index], targets={}) for index in indices], pad_token_id)
-        batch = {name: tensor.to(device) for name, tensor in batch.items()}
-        values = postprocessor.select(model(**batch), batch["attention_mask"]).float().cpu().numpy()
-        if np.isnan(values).any():
-            raise ValueError("The model's output is not a number. If training diverged, lower --learning-rate.")
-        yield from zip(indices, values, strict=True)
+        yield from zip(indices, run_batch(model, postprocessor, batch), strict=True)
 
 
 def infer(

@@ -108,11 +108,11 @@ class Exported(nn.Module):
 
     def __init__(self, folder: str | Path, outputs: list[str] | None = None) -> None:
         super().__init__()
-        options = onnxruntime.SessionOptions()
+        self.folder, options = Path(folder), onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
         options.enable_mem_pattern = False  # it keeps a plan and a buffer for each shape of batch, and few repeat
         self.session = onnxruntime.InferenceSession(
-            Path(folder) / GRAPH, options, ["CPUExecutionProvider"], disabled_optimizers=SLOW_OPTIMISERS
+            self.folder / GRAPH, options, ["CPUExecutionProvider"], disabled_optimizers=SLOW_OPTIMISERS
         )
         self.outputs = outputs or [output.name for output in self.session.get_outputs()]
 

@@ -1,9 +1,10 @@
-"""Read one file into a table. Each container format has a module here, with its reader and its writer."""
+"""Read one file as blocks of rows. Each container format has a module here, with its reader and its writer."""
 
 from dataclasses import replace
 
 from . import annotations as annotation_formats
 from . import archive, delimited, json, parquet, text, workbook
+from .blocks import Blocks
 from .file import File, format_of
 from .table import Table
 
@@ -18,16 +19,16 @@ UNSUPPORTED = {".xls", ".xlsb", ".ods", ".numbers", ".doc", ".docx", ".pdf", ".t
 KNOWN = {*READERS, *UNSUPPORTED, ".txt", ".zip"}
 
 
-def read_file(file: File) -> Table:
+def read_file(file: File) -> Blocks:
     if file.suffix in UNSUPPORTED:
         raise ValueError(f"{file} is a {file.suffix} file. Save its table as CSV, .xlsx, JSON Lines or Parquet.")
     if file.suffix == ".zip":
         with archive.only_table(file, READERS) as member:
-            return read_file(member)
-    table = READERS.get(file.suffix, text.read)(file)
-    if not len(table):
+            return read_file(member).in_memory()
+    blocks = READERS.get(file.suffix, text.read)(file)
+    if not len(blocks):
         raise ValueError(f"{file} has no rows of data. It needs one row for each text.")
-    return table if file.verbatim else replace(table, records=None)
+    return blocks if file.verbatim else replace(blocks, records=None)
 
 
-__all__ = ["KNOWN", "READERS", "File", "Table", "format_of", "read_file"]
+__all__ = ["KNOWN", "READERS", "Blocks", "File", "Table", "format_of", "read_file"]

@@ -2,13 +2,15 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
 import webencodings
 
+from ..streams import Reread, T
 from .limits import MIB, check_expansion
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -31,7 +33,8 @@ def is_data(path: Path) -> bool:
 class File:
     path: Path
     encoding: str | None = None  # UTF-8 if None. A byte-order mark overrides it.
-    verbatim: bool = False  # keep blank rows and each cell's own type, so that the table can be written back
+    # The table is to be written back: keep its blank rows and each cell's type, and hold only a block in memory.
+    verbatim: bool = False
     name: str | None = None  # what errors call it, if not its path
 
     def __str__(self) -> str:
@@ -40,6 +43,10 @@ class File:
     @property
     def suffix(self) -> str:
         return format_of(self.path)
+
+    def repeatable(self, read: Callable[[], Iterator[T]]) -> Iterable[T]:
+        """What `read` gives, to iterate many times. It is read only once if the table goes into memory anyway."""
+        return Reread(read) if self.verbatim else list(read())
 
     def lines(self) -> Iterator[str]:
         """The lines, each with the line break that it has in the file."""
@@ -79,16 +86,20 @@ class File:
                 "such as --encoding cp1252 for a file from Excel."
             ) from None
 
-    def _blocks(self) -> Iterator[bytes]:
-        compression = COMPRESSIONS.get(self.path.suffix.lower())
-        try:
-            if compression:  # measure it first, while nothing is kept in memory
-                with pa.input_stream(self.path, compression) as stream:
-                    packed, unpacked = self.path.stat().st_size, 0
-                    while block := stream.read(MIB):
-                        unpacked += len(block)
-                        check_expansion(self, packed, unpacked)
+    @cached_property
+    def _compression(self) -> str | None:
+        """The codec's name. The file is first unpacked, with nothing kept in memory, to check how far it expands."""
+        if compression := COMPRESSIONS.get(self.path.suffix.lower()):
             with pa.input_stream(self.path, compression) as stream:
+                packed, unpacked = self.path.stat().st_size, 0
+                while block := stream.read(MIB):
+                    unpacked += len(block)
+                    check_expansion(self, packed, unpacked)
+        return compression
+
+    def _blocks(self) -> Iterator[bytes]:
+        try:
+            with pa.input_stream(self.path, self._compression) as stream:
                 while block := stream.read(MIB):
                     yield block
         except OSError as error:

@@ -18,6 +18,8 @@ def escape(row: Row) -> Row:
 
 
 def unescape(row: Row) -> Row:
+    if "\n'" not in "\n".join(["", *row]):  # a quick test that no cell starts with an apostrophe
+        return row
     return _rewrite(row, lambda cell: cell[1:] if cell.startswith("'") and _is_formula(cell) else cell)
 
 

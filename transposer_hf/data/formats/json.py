@@ -4,10 +4,10 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from . import annotations as annotation_formats
+from .blocks import Blocks
 from .file import File
 from .limits import MAX_JSON_KEYS, check_padding
 from .table import Record, Table
@@ -15,23 +15,24 @@ from .values import as_json, typed
 
 DECODER = json.JSONDecoder(strict=False)  # allows a tab or a line break inside a string
 WHITESPACE = re.compile(r"\s*")
+CHUNK_LINES = 1000  # parsed at a time where documents span several lines
 
 
-def read(file: File) -> Table:
-    """One JSON document or one on each line, whatever the extension says."""
+def read(file: File) -> Blocks:
+    """One JSON document, which is held in memory, or one on each line, whatever the extension says."""
     try:
-        records = list(_records(file))
+        first = list(islice(_documents(file), 2))
+        if len(first) == 1:
+            return Blocks.from_records(list(_records(_rows_of(first[0], file), file)))
+        return Blocks.from_records(file.repeatable(lambda: _records(_documents(file), file)))
     except RecursionError:
         raise ValueError(f"{file} has lists or objects nested about 1,000 deep. Flatten them.") from None
-    check_padding(file, len(records), len(set().union(*records)), sum(map(len, records)))
-    return Table.from_records(records)
 
 
-def _records(file: File) -> Iterator[Record]:
-    documents = _documents(file)
-    first = list(islice(documents, 2))
+def _records(rows: Iterable[Any], file: File) -> Iterator[Record]:
     keys: set[str] = set()
-    for number, row in enumerate(_rows_of(first[0], file) if len(first) == 1 else chain(first, documents), 1):
+    number = cells = 0
+    for number, row in enumerate(rows, 1):
         record = {"text": row} if isinstance(row, str) else row
         if not isinstance(record, dict):
             raise ValueError(
@@ -44,33 +45,43 @@ def _records(file: File) -> Iterator[Record]:
                 f"{file} has more than {MAX_JSON_KEYS:,} different keys by row {number:,}, and each key is a column. "
                 'Give the rows the same keys, such as {"text": "...", "label": "..."}.'
             )
+        cells += len(record)
         yield record
+    check_padding(file, number, len(keys), cells)
 
 
 def _documents(file: File) -> Iterator[Any]:
-    """Parse line by line for as long as each line is a whole document, and then the rest of the file at once."""
+    """Parse line by line for as long as each line is a whole document, and then the rest in chunks of lines."""
     lines = file.lines()
     for number, line in enumerate(lines, 1):
         if line.strip():
             try:
                 document = DECODER.decode(line)
             except json.JSONDecodeError:
-                yield from _concatenated("".join(chain([line], lines)), number, file)
+                yield from _spanning_lines(chain([line], lines), number, file)
             else:
                 yield document
 
 
-def _concatenated(text: str, first_line: int, file: File) -> Iterator[Any]:
-    end = 0
-    while (gap := WHITESPACE.match(text, end)) and gap.end() < len(text):
-        try:
-            document, end = DECODER.raw_decode(text, gap.end())
-        except json.JSONDecodeError as error:
-            raise ValueError(
-                f"Line {first_line + error.lineno - 1} of {file} is not JSON "
-                f"({error.msg}, at character {error.colno}). Correct it."
-            ) from None
-        yield document
+def _spanning_lines(lines: Iterator[str], first_line: int, file: File) -> Iterator[Any]:
+    """Read on only while a document is incomplete, so that one bad line does not bring a huge file into memory."""
+    text, at_end = "", False
+    while not at_end:
+        more = "".join(islice(lines, CHUNK_LINES + len(text) // 4))  # growing, so that little is parsed twice
+        text, at_end, end = text + more, not more, 0
+        while (gap := WHITESPACE.match(text, end)) and gap.end() < len(text):
+            try:
+                document, end = DECODER.raw_decode(text, gap.end())
+            except json.JSONDecodeError as error:
+                is_incomplete = error.pos == len(text) or error.msg.startswith("Unterminated string")
+                if is_incomplete and not at_end:
+                    break
+                raise ValueError(
+                    f"Line {first_line + error.lineno - 1} of {file} is not JSON "
+                    f"({error.msg}, at character {error.colno}). Correct it."
+                ) from None
+            yield document
+        text, first_line = text[end:], first_line + text.count("\n", 0, end)
 
 
 def _rows_of(document: Any, file: File) -> Iterable[Any]:
@@ -113,20 +124,14 @@ def _unwrap(document: dict[str, Any], file: File) -> Iterable[Any]:
     return ({"id": key} | row for key, row in document.items())
 
 
-def write_lines(path: Path, batches: Iterable[Table]) -> None:
-    _write_text(path, (f"{row}\n" for row in _json_rows(batches)))
+def encode(block: Table, start: int) -> bytes:
+    """A line for each row. For half of an emoji, "backslashreplace" gives JSON's own escape."""
+    rows = (as_json({name: typed(cell) for name, cell in row.items()}) for row in block.rows())
+    return "".join(f"{row}\n" for row in rows).encode(errors="backslashreplace")
 
 
-def write_array(path: Path, batches: Iterable[Table]) -> None:
-    rows = (f"{',' if index else ''}\n{row}" for index, row in enumerate(_json_rows(batches)))
-    _write_text(path, chain(["["], rows, ["\n]\n"]))
-
-
-def _json_rows(batches: Iterable[Table]) -> Iterator[str]:
-    return (as_json({name: typed(cell) for name, cell in row.items()}) for batch in batches for row in batch.rows())
-
-
-def _write_text(path: Path, parts: Iterable[str]) -> None:
-    # For half of an emoji, "backslashreplace" gives JSON's own escape.
-    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
-        stream.writelines(parts)
+def join_as_array(parts: Iterable[BinaryIO], stream: BinaryIO) -> None:
+    stream.write(b"[")
+    for index, line in enumerate(chain.from_iterable(parts)):
+        stream.write((b",\n" if index else b"\n") + line.removesuffix(b"\n"))
+    stream.write(b"\n]\n")

@@ -1,59 +1,88 @@
 """Parquet files, whose columns stay in Arrow from reading to writing."""
 
-import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from .. import streams
+from .blocks import Blocks, column_types
 from .file import File
 from .limits import MIB, check_expansion
-from .table import Table
+from .table import Record, Table
 from .values import typed
 
 ALWAYS_UNPACKED_BYTES = 256 * MIB  # more than for text, because Parquet stores a repeated value only once
+BATCH_ROWS = 256  # unpacked at a time
 
 
-def read(file: File) -> Table:
-    packed, unpacked, batches = file.path.stat().st_size, 0, []
+def read(file: File) -> Blocks:
+    with _open(file) as parquet:
+        schema, length = parquet.schema_arrow, parquet.metadata.num_rows
+
+    def blocks() -> Iterator[Table]:
+        rows = min(BATCH_ROWS, streams.BLOCK_ROWS)
+        for batches in streams.in_blocks(_batches(file, rows), lambda batch: batch.nbytes, rows_each=rows):
+            yield Table(pa.Table.from_batches(batches, schema))
+
+    return Blocks(schema, length, blocks)
+
+
+@contextmanager
+def _open(file: File) -> Iterator[pq.ParquetFile]:
     try:
-        with file.path.open("rb") as stream, pq.ParquetFile(stream) as parquet:
-            for batch in parquet.iter_batches(batch_size=1024):
-                unpacked += batch.nbytes
-                check_expansion(file, packed, unpacked, ALWAYS_UNPACKED_BYTES)
-                batches.append(batch)
-            return Table(pa.Table.from_batches(batches, parquet.schema_arrow))
+        # By default, pyarrow reads whole row groups ahead, and one row group may be the whole file.
+        with file.path.open("rb") as stream, pq.ParquetFile(stream, buffer_size=MIB, pre_buffer=False) as parquet:
+            yield parquet
     except PermissionError:
         raise
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError):
         raise ValueError(f"{file} is damaged or is not a Parquet file. Save or download it again.") from None
 
 
-def prepare(path: Path, table: Table) -> Table:
-    """The table with one type for each column. Refuses a type that Parquet lacks."""
-    if table.records is not None:
-        table = Table.from_records([{name: typed(cell) for name, cell in row.items()} for row in table.records])
-    for field in table.arrow.schema:
+def _batches(file: File, rows: int) -> Iterator[pa.RecordBatch]:
+    packed, unpacked = file.path.stat().st_size, 0
+    with _open(file) as parquet:
+        for batch in parquet.iter_batches(rows, use_threads=False):
+            unpacked += batch.nbytes
+            check_expansion(file, packed, unpacked, ALWAYS_UNPACKED_BYTES)
+            yield batch
+
+
+def prepare(path: Path, blocks: Blocks) -> Callable[[Table], Table]:
+    """Refuse a type that Parquet lacks. Returns a function that gives a block one type for each column."""
+    if (records := blocks.records) is not None:
+        found, _ = column_types(streams.Reread(lambda: map(_typed_record, records)))
+        types = {name: found[name] for name in blocks.schema.names}
+        return lambda block: Table(Table.from_records(list(map(_typed_record, block.rows())), types).arrow)
+    first = next(iter(blocks)).arrow.slice(0, 1)
+    for index, field in enumerate(first.schema):
         try:
-            pq.write_table(table.arrow.select([field.name]).slice(0, 1), pa.BufferOutputStream())
+            pq.write_table(first.select([index]), pa.BufferOutputStream())
         except pa.ArrowNotImplementedError:
             raise ValueError(
                 f'{path} cannot hold the column "{field.name}", of type {field.type}. Write .jsonl instead.'
             ) from None
-    return Table(table.arrow)
+    return lambda block: block
 
 
-def write(path: Path, batches: Iterable[Table]) -> None:
-    # Parquet needs its types first, and a column that starts empty shows its type late, so batches wait on disk.
-    schemas = []
-    with tempfile.TemporaryFile(dir=path.parent) as spool:
-        for batch in batches:
-            schemas.append(batch.arrow.schema)
-            with pa.ipc.new_stream(spool, batch.arrow.schema) as spooler:
-                spooler.write_table(batch.arrow)
-        spool.seek(0)
-        schema = pa.unify_schemas(schemas, promote_options="permissive")
-        with path.open("wb") as stream, pq.ParquetWriter(stream, schema) as writer:
-            for _ in schemas:
-                writer.write_table(pa.ipc.open_stream(spool).read_all().cast(schema))
+def _typed_record(record: Record) -> Record:
+    return {name: typed(cell) for name, cell in record.items()}
+
+
+def encode(block: Table, start: int) -> pa.Buffer:
+    """In Arrow's own format: a Parquet file needs its types first, and a column that starts empty shows it late."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, block.arrow.schema) as writer:
+        writer.write_table(block.arrow)
+    return sink.getvalue()
+
+
+def join(parts: Iterable[BinaryIO], stream: BinaryIO) -> None:
+    schema = pa.unify_schemas([pa.ipc.open_stream(part).schema for part in parts], promote_options="permissive")
+    with pq.ParquetWriter(stream, schema) as writer:
+        for part in parts:
+            writer.write_table(pa.ipc.open_stream(part).read_all().cast(schema))

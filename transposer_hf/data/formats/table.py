@@ -1,13 +1,13 @@
-"""A table in memory: Arrow columns, and the rows as their file had them."""
+"""A table, or a block of its rows, in memory: Arrow columns, and the rows as their file had them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import pyarrow as pa
 from datasets import Dataset, Features
 
-from .values import as_json, to_array, to_python
+from .values import ColumnType, as_json, to_array, to_python
 
 Record = dict[str, Any]
 
@@ -20,15 +20,9 @@ class Table:
     records: list[Record] | None = None
 
     @classmethod
-    def from_records(cls, records: list[Record]) -> Self:
-        names = dict.fromkeys(name for record in records for name in record)
-        return cls(pa.table({name: to_array([record.get(name) for record in records]) for name in names}), records)
-
-    @classmethod
-    def concatenate(cls, parts: Sequence["Table"]) -> "Table":
-        if all(part.records is not None for part in parts):
-            return cls.from_records([record for part in parts for record in part.rows()])
-        return cls(pa.concat_tables([part.arrow for part in parts], promote_options="permissive"))
+    def from_records(cls, records: list[Record], types: Mapping[str, ColumnType]) -> Self:
+        columns = {name: to_array([record.get(name) for record in records], kind) for name, kind in types.items()}
+        return cls(pa.table(columns), records)
 
     def __len__(self) -> int:
         return int(self.arrow.num_rows)
@@ -40,10 +34,18 @@ class Table:
     def slice(self, start: int, length: int) -> "Table":
         return Table(self.arrow.slice(start, length), self.records and self.records[start : start + length])
 
+    def take(self, rows: list[int]) -> "Table":
+        return Table(self.arrow.take(pa.array(rows, pa.int64())), self.records and [self.records[row] for row in rows])
+
+    def without(self, names: Sequence[str]) -> "Table":
+        arrow = self.arrow.drop_columns([name for name in self.names if name in names])
+        if self.records is None:
+            return Table(arrow)
+        return Table(arrow, [{name: row[name] for name in row if name not in names} for row in self.records])
+
     def with_columns(self, added: pa.Table) -> "Table":
-        arrow = self.arrow
-        for name in added.column_names:
-            arrow = arrow.append_column(name, added[name])
+        schema = pa.schema([*self.arrow.schema, *added.schema], self.arrow.schema.metadata)
+        arrow = pa.Table.from_arrays([*self.arrow.columns, *added.columns], schema=schema)
         if self.records is None:
             return Table(arrow)
         return Table(arrow, [record | more for record, more in zip(self.records, Table(added).rows(), strict=True)])
@@ -53,10 +55,18 @@ class Table:
         if self.records is not None:
             yield from self.records
             return
-        for batch in self.arrow.to_batches(max_chunksize=4096):
+        for batch in self.arrow.to_batches(max_chunksize=512):
             names = batch.column_names
             for values in zip(*map(to_python, batch.columns), strict=True):
                 yield dict(zip(names, values, strict=True))
+
+    def cells(self, header: bool) -> Iterator[list[Any]]:
+        """The cells of each row, perhaps after the column names, for formats that are a grid."""
+        names = self.names
+        if header:
+            yield names
+        for row in self.rows():
+            yield [row.get(name) for name in names]
 
     def to_dataset(self) -> Dataset:
         """A column of a type that `datasets` lacks, such as a map, becomes text."""
@@ -68,13 +78,3 @@ class Table:
                 texts = [value if value is None else as_json(value) for value in to_python(arrow.column(index))]
                 arrow = arrow.set_column(index, field.name, pa.array(texts, pa.string()))
         return Dataset(arrow)
-
-
-def header_and_rows(batches: Iterable[Table]) -> Iterator[list[Any]]:
-    """The column names, and then the cells of each row, for formats that are a grid."""
-    for index, batch in enumerate(batches):
-        names = batch.names
-        if not index:
-            yield names
-        for row in batch.rows():
-            yield [row.get(name) for name in names]

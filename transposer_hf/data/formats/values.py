@@ -4,14 +4,18 @@ import datetime
 import json
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
 from .limits import MAX_PADDING_CELLS
 
 MAX_STRUCT_FIELDS = 200  # objects with more distinct keys are dictionaries, such as word counts, and not records
+CONVERSION_ERRORS = (pa.ArrowException, OverflowError, UnicodeError)
+
+ColumnType: TypeAlias = pa.DataType | None  # None for mixed types, which become text as they would in a CSV file
 
 
 class SheetCell(str):
@@ -41,23 +45,54 @@ def valid_unicode(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def to_array(values: list[Any]) -> pa.Array:
-    """A column of one type keeps it. A column of mixed types becomes text, as it would be in a CSV file."""
-    kinds = {float if type(value) is int else type(value) for value in values if value is not None}
-    if len(kinds) <= 1 and (kinds.isdisjoint({dict, list}) or _fits_structs(values)):
-        try:
-            return pa.array(values)
-        except (pa.ArrowException, OverflowError, UnicodeError):
-            pass
+def to_array(values: list[Any], kind: ColumnType) -> pa.Array:
+    if kind is not None:
+        return pa.array(values, kind)
     return pa.array([value if value is None else valid_unicode(as_text(value)) for value in values], pa.string())
 
 
+def infer_type(values: list[Any]) -> ColumnType:
+    kinds = {float if kind is int else kind for kind in set(map(type, values)) - {type(None)}}
+    if len(kinds) <= 1 and (kinds.isdisjoint({dict, list}) or _fits_structs(values)):
+        with suppress(*CONVERSION_ERRORS):
+            return pa.array(values).type
+    return None
+
+
+def common_type(first: ColumnType, second: ColumnType) -> ColumnType:
+    if first is not None and second is not None:
+        with suppress(pa.ArrowException):
+            schemas = [pa.schema({"": kind}) for kind in (first, second)]
+            return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    return None
+
+
+def fits_type(values: list[Any], kind: pa.DataType) -> bool:
+    with suppress(*CONVERSION_ERRORS):
+        pa.array(values, kind)
+        return True
+    return False
+
+
+def has_empty_struct(kind: pa.DataType) -> bool:
+    """Parquet cannot hold objects without any key."""
+    return any(pa.types.is_struct(part) and not part.num_fields for part in nested_types(kind))
+
+
+def is_too_wide(kind: pa.DataType, rows: int) -> bool:
+    return any(_has_too_many_keys(part.num_fields, rows) for part in nested_types(kind))
+
+
+def _has_too_many_keys(keys: int, objects: int) -> bool:
+    """Arrow gives every object every key, so that rare keys would fill the memory."""
+    return keys > MAX_STRUCT_FIELDS and keys * objects > MAX_PADDING_CELLS / 10
+
+
 def _fits_structs(values: list[Any]) -> bool:
-    """Whether the objects in these values, at each depth, share a few keys. Arrow gives every object every key."""
+    """Whether the objects in these values, at each depth, share a few keys."""
     while values:
-        objects = [value for value in values if isinstance(value, dict)]
-        keys = len(set().union(*objects))
-        if (objects and not keys) or (keys > MAX_STRUCT_FIELDS and keys * len(values) > MAX_PADDING_CELLS / 10):
+        keys = set().union(*(value for value in values if isinstance(value, dict)))
+        if _has_too_many_keys(len(keys), len(values)):
             return False
         values = [part for value in values for part in _parts(value) if isinstance(part, dict | list)]
     return True

@@ -3,6 +3,7 @@
 import datetime
 import errno
 import io
+import json
 import logging
 import math
 import re
@@ -10,20 +11,23 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from zipfile import BadZipFile, ZipFile
 
 import openpyxl
 import pyarrow as pa
 from openpyxl.cell import WriteOnlyCell
+from openpyxl.cell.cell import TIME_TYPES, get_time_format
 from openpyxl.cell.read_only import EMPTY_CELL
+from openpyxl.utils.datetime import to_excel
 from openpyxl.utils.escape import unescape
 
-from ..grid import Row, to_columns
+from ..grid import Row, find_table
 from .archive import unpacked_size
+from .blocks import Blocks
 from .file import File
 from .limits import MAX_SHEET_CELLS, MAX_WORKBOOK_BYTES, MIB
-from .table import Table, header_and_rows
+from .table import Table
 from .values import SheetCell, as_text, is_zero_padded, valid_unicode
 
 logger = logging.getLogger(__name__)
@@ -49,7 +53,7 @@ class DamagedWorkbookError(ValueError):
         super().__init__(f"{file} is damaged, locked or not an Excel workbook. Save it again as .xlsx or CSV.")
 
 
-def read(file: File) -> Table:
+def read(file: File) -> Blocks:
     """The longest visible sheet. Its Arrow columns hold the text that a CSV export would."""
     with _open(file) as book:
         visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
@@ -57,12 +61,14 @@ def read(file: File) -> Table:
     title = max(sheets, key=lambda title: len(sheets[title]), default="")
     if len(sheets) > 1:
         logger.warning('%s has %d sheets. Reading the longest, "%s".', file, len(sheets), title)
-    columns = to_columns(_to_grid(sheets.get(title, {}), file), str(file), keep_blank_rows=file.verbatim)
+    grid = find_table(_to_grid(sheets.get(title, {}), file), str(file), keep_blank_rows=file.verbatim)
+    columns = grid.columns(list(grid.rows))
     arrow = pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()})
     if not file.verbatim:
-        return Table(arrow)
+        return Blocks.from_table(Table(arrow))
     rows = zip(*columns.values(), strict=True)
-    return Table(arrow, [{name: cell or None for name, cell in zip(columns, row, strict=True)} for row in rows])
+    records = [{name: cell or None for name, cell in zip(columns, row, strict=True)} for row in rows]
+    return Blocks.from_table(Table(arrow, records))
 
 
 @contextmanager
@@ -141,27 +147,34 @@ def check_replaceable(path: Path) -> None:
         )
 
 
-def prepare(path: Path, table: Table) -> Table:
+def check_fits(path: Path, blocks: Blocks) -> None:
     """Refuse a table that does not fit a sheet."""
-    if len(table) >= EXCEL_ROWS or len(table.names) > EXCEL_COLUMNS:
+    if len(blocks) >= EXCEL_ROWS or len(blocks.schema) > EXCEL_COLUMNS:
         raise ValueError(
-            f"{path} would have {len(table) + 1:,} rows and {len(table.names):,} columns, and a sheet "
+            f"{path} would have {len(blocks) + 1:,} rows and {len(blocks.schema):,} columns, and a sheet "
             f"holds {EXCEL_ROWS:,} and {EXCEL_COLUMNS:,}. {OTHER_FORMATS}"
         )
-    for number, row in enumerate(table.rows(), 1):
+    for number, row in enumerate((row for block in blocks for row in block.rows()), 1):
         for value in row.values():
             if isinstance(value, str | list | dict):
                 _escaped_text(value, number)
-    return table
 
 
-def write(path: Path, batches: Iterable[Table]) -> None:
+def encode(block: Table, start: int) -> bytes:
+    """A line of JSON for each row, with the `_cell_fields` of its cells."""
+    rows = enumerate(block.cells(header=start == 0), start and start + 1)
+    return "".join(json.dumps([_cell_fields(value, number) for value in row]) + "\n" for number, row in rows).encode()
+
+
+def join(parts: Iterable[BinaryIO], stream: BinaryIO) -> None:
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
     saved = io.BytesIO()  # openpyxl leaves its zip file open after a failed write
     try:
-        for number, row in enumerate(header_and_rows(batches)):
-            sheet.append([_to_cell(sheet, value, number) for value in row])
+        for number, line in enumerate((line for part in parts for line in part), 1):
+            if number > EXCEL_ROWS:  # passages can outnumber the rows that `check_fits` counted
+                raise ValueError(f"The result has more than the {EXCEL_ROWS:,} rows of a sheet. {OTHER_FORMATS}")
+            sheet.append([_to_cell(sheet, *fields) for fields in json.loads(line)])
         book.save(saved)
     except BaseException as error:
         with suppress(Exception):  # else the sheet's open XML stream prints a traceback when it is collected
@@ -170,25 +183,30 @@ def write(path: Path, batches: Iterable[Table]) -> None:
         if str(error).startswith("IO_E") and (code := getattr(errno, str(error).removeprefix("IO_"), None)):
             raise OSError(code, str(error)) from error
         raise
-    path.write_bytes(saved.getbuffer())
+    stream.write(saved.getbuffer())
 
 
-def _to_cell(sheet: Any, value: Any, number: int) -> Any:
-    """A cell of the value's own type if Excel can hold it exactly, and otherwise a text cell."""
-    from_sheet = isinstance(value, SheetCell)
-    content = value.value if from_sheet else value
-    if not from_sheet and not _fits_exactly(content):
-        text = _escaped_text(content, number)
-        cell = WriteOnlyCell(sheet, text or None)
-        cell.data_type = "s" if text else "n"  # never a formula
-    elif isinstance(content, int | float | Decimal) and not isinstance(content, bool):
-        cell = WriteOnlyCell(sheet, str(content))  # given a number, openpyxl would write only 16 of its 17 digits
-        cell.data_type = "n"
-    else:
-        cell = WriteOnlyCell(sheet, content)
-    if from_sheet:
-        cell.number_format = value.number_format
+def _to_cell(sheet: Any, content: Any, data_type: str, number_format: str | None) -> Any:
+    cell = WriteOnlyCell(sheet, content)
+    cell.data_type = data_type
+    if number_format:
+        cell.number_format = number_format
     return cell
+
+
+def _cell_fields(value: Any, number: int) -> tuple[Any, str, str | None]:
+    """The content, data type and number format of a cell. It is text unless Excel can hold the value exactly."""
+    if isinstance(value, SheetCell):
+        value, number_format = value.value, value.number_format
+    elif _fits_exactly(value):
+        number_format = get_time_format(type(value)) if isinstance(value, TIME_TYPES) else None
+    else:
+        text = _escaped_text(value, number)
+        return text or None, "s" if text else "n", None  # never a formula
+    if isinstance(value, bool | str):  # a sheet's error, such as #N/A, is a string
+        return value, "b" if isinstance(value, bool) else "e", number_format
+    # Given a number and not its text, openpyxl would write only 16 of its 17 digits.
+    return str(to_excel(value) if isinstance(value, TIME_TYPES) else value), "n", number_format
 
 
 def _fits_exactly(value: Any) -> bool:
