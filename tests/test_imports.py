@@ -1,10 +1,13 @@
 """Imports run one way, from the commands down to the model."""
 
 import ast
+import re
+import runpy
 import subprocess
 import sys
 from importlib.util import resolve_name
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -54,6 +57,13 @@ def test_a_part_imports_nothing_above_it(part):
 @pytest.mark.parametrize("line", ["from .. import pretrained", "from .. import engine", "import transposer_hf"])
 def test_an_import_through_the_package_is_seen(line):
     assert forbidden(imports(line, "transposer_hf.data"), "data")
+
+
+def test_the_models_code_names_the_version_that_transformers_4_lacks(monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", SimpleNamespace(__version__="4.57.6"))
+    (oldest,) = re.findall(r'"transformers>=([\d.]+)', (ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    with pytest.raises(ImportError, match=f"needs transformers {oldest} or later, and 4.57.6 is installed"):
+        runpy.run_path(ROOT / "transposer_hf/model/configuration_transposer.py")
 
 
 def test_help_needs_no_library():

@@ -5,6 +5,15 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import transformers
+
+# A checkpoint's copy of this file is loaded first, and no installer has checked the version for it.
+if int(transformers.__version__.split(".")[0]) < 5:
+    raise ImportError(
+        f"A Transposer needs transformers 5.27 or later, and {transformers.__version__} is installed. "
+        'Run: pip install "transformers>=5.27,<6"'
+    )
+
 from huggingface_hub.dataclasses import strict
 from transformers import PreTrainedConfig
 from transformers.activations import ACT2CLS
