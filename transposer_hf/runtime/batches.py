@@ -16,6 +16,9 @@ from ..tasks.examples import IGNORED
 # These number their positions from `pad_token_id + 1`, so they read fewer tokens than they have positions.
 AFTER_PADDING_ID = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer")
 CPU_TOKENS = 4096
+# A graph computes its padding, of which smaller batches have less. On one thread, 512 to 1,024 tokens were fastest for
+# two layers in int8 on sentences.
+GRAPH_TOKENS_PER_THREAD = 1024
 TOKENS_PER_GIB = 1024  # of a GPU's memory; training BERT-base in bfloat16 then fills about a third
 
 
@@ -62,6 +65,13 @@ def device_of(model: nn.Module) -> torch.device:
     return next(model.parameters(), torch.empty(0)).device
 
 
+def inference_budget(model: nn.Module) -> int:
+    """The `token_budget` for running this model, or its graph."""
+    if next(model.parameters(), None) is None:
+        return min(GRAPH_TOKENS_PER_THREAD * torch.get_num_threads(), CPU_TOKENS)
+    return token_budget(device_of(model))
+
+
 @torch.no_grad()
 def run_batch(model: nn.Module, postprocessor: Postprocessor, batch: dict[str, Tensor]) -> np.ndarray:
     """The postprocessor's `select` of the model's output."""
@@ -77,7 +87,7 @@ def outputs_of(
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Each example's index and its row of the postprocessor's `select`, longest first."""
     model.eval()
-    for indices in split_by_tokens(examples, token_budget(device_of(model))):
+    for indices in split_by_tokens(examples, inference_budget(model)):
         batch = collate([replace(examples[index], targets={}) for index in indices], pad_token_id)
         yield from zip(indices, run_batch(model, postprocessor, batch), strict=True)
 

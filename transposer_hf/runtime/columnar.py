@@ -13,7 +13,7 @@ from transformers import AutoModelForSequenceClassification, PreTrainedTokenizer
 
 from ..tasks.examples import encode, joined
 from ..tasks.rows import Inputs
-from .batches import device_of, infer, run_batch, split_by_tokens, token_budget
+from .batches import infer, inference_budget, run_batch, split_by_tokens
 from .predictor import Predictor
 
 
@@ -34,7 +34,7 @@ class TokenizedBlock:
         else:
             strings = [text if pair is None else (text, pair) for text, pair in zip(texts, pairs, strict=True)]
             encodings, self.cut = encode_without_offsets(tokenizer, strings, predictor.limit)
-            budget = token_budget(device_of(predictor.network))
+            budget = inference_budget(predictor.network)
             self.examples, self.batches = [], list(padded_batches(tokenizer, encodings, budget))
 
     def run(self) -> list[pa.Array]:

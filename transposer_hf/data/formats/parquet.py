@@ -83,6 +83,7 @@ def encode(block: Table, start: int) -> pa.Buffer:
 
 def join(parts: Iterable[BinaryIO], stream: BinaryIO) -> None:
     schema = pa.unify_schemas([pa.ipc.open_stream(part).schema for part in parts], promote_options="permissive")
-    with pq.ParquetWriter(stream, schema) as writer:
+    flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
+    with pq.ParquetWriter(stream, schema, use_dictionary=flat) as writer:  # a dictionary only makes embeddings larger
         for part in parts:
             writer.write_table(pa.ipc.open_stream(part).read_all().cast(schema))
