@@ -5,9 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import transformers
+from datasets import Dataset
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 from transformers import AutoModelForSequenceClassification
@@ -15,6 +17,7 @@ from transformers import AutoModelForSequenceClassification
 from transposer_hf import export, finetune, predict
 from transposer_hf.reports.exporting import add_to_card
 from transposer_hf.runtime.graphs import Exported
+from transposer_hf.runtime.int8 import quantise
 from transposer_hf.runtime.predictor import Predictor
 from transposer_hf.storage.packaged import pretrained
 from transposer_hf.workflows import export as workflow
@@ -101,14 +104,56 @@ def test_a_stale_modules_json_leaves_a_classifier_its_head(moods):
     assert not (moods / "reviews-onnx/modules.json").exists()
 
 
+def run_documented(heading, folder, then=""):
+    """What the code under this heading prints in a process without PyTorch."""
+    page = (Path(__file__).parents[2] / "docs/export.md").read_text()
+    code = re.search(rf"## {heading}\n.*?```python\n(.*?)```", page, re.DOTALL)[1]
+    script = f"import sys; sys.modules['torch'] = None\n{code}\n{then}"
+    return subprocess.check_output([sys.executable, "-c", script], cwd=folder)
+
+
 def test_the_documented_lines_serve_it_without_torch(moods, word_tokenizer):
-    (code,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/export.md").read_text(), re.DOTALL)
-    printed = subprocess.check_output(
-        [sys.executable, "-c", f"import sys; sys.modules['torch'] = None\n{code}"], cwd=moods
-    )
+    printed = run_documented("Serving without PyTorch", moods)
     batch = word_tokenizer(["A good film.", "Bad, and far too long. " * 20, "Bad."], padding=True, return_tensors="pt")
     expected = AutoModelForSequenceClassification.from_pretrained(moods / "model")(**batch).logits
     assert_close(torch.tensor(json.loads(printed)), expected, atol=1e-4, rtol=0)
+
+
+FASTEMBED_BY_MEAN = """
+TextEmbedding.add_custom_model("mean", PoolingType.MEAN, False, ModelSource(hf="you/mean"), 32, "model.onnx")
+texts = ["A good film.", "Bad, and far too long. " * 200]
+by_mean = TextEmbedding("mean", specific_model_path="mini-int8").embed(texts)
+print([[vector.tolist() for vector in found] for found in (vectors, by_mean)])
+"""
+
+
+@pytest.mark.parametrize("kind", ["transposer", "bert"])
+def test_fastembed_gives_the_vectors_of_predict(tmp_path, request, kind):
+    model = shutil.copytree(request.getfixturevalue(f"{kind}_folder"), tmp_path / "model")
+    edit_json(model / "tokenizer_config.json", model_max_length=16)  # which only the BERT's texts are cut to
+    export(model, tmp_path / "mini-int8")  # in float32, where a tight tolerance holds on any processor
+    texts = Dataset.from_dict({"text": ["A good film.", "Bad, and far too long. " * 200]})
+    assert predict(tmp_path / "mini-int8", texts, tmp_path / "out.npy")["cut"] == (kind == "bert")
+    for vectors in json.loads(run_documented("Serving with fastembed", tmp_path, FASTEMBED_BY_MEAN)):
+        np.testing.assert_allclose(vectors, np.load(tmp_path / "out.npy"), atol=1e-4)
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_only_a_large_graph_has_a_second_file(tmp_path, monkeypatch, bert_folder, int8):
+    threshold = "torch.onnx._internal.exporter._onnx_program._LARGE_MODEL_THRESHOLD"
+
+    def quantise_to_a_small_graph(*arguments):
+        assert list(tmp_path.rglob("model.onnx.data"))
+        monkeypatch.setattr(threshold, 2**30)
+        quantise(*arguments)
+
+    monkeypatch.setattr(threshold, 0)
+    monkeypatch.setattr(workflow, "quantise", quantise_to_a_small_graph)
+    megabytes = export(bert_folder, tmp_path / "out", int8=int8)["megabytes"]
+    files = sorted(tmp_path.glob("out/model.onnx*"))
+    assert [file.name for file in files] == ["model.onnx", "model.onnx.data"][: 1 if int8 else 2]
+    assert megabytes == sum(file.stat().st_size for file in files) / 1e6
+    assert runs_graph(tmp_path / "out")
 
 
 def test_int8_agrees_and_a_text_does_not_depend_on_its_batch(moods, int8_results, word_tokenizer):

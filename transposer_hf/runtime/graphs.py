@@ -28,19 +28,26 @@ class Served(nn.Module):
     def __init__(self, model: PreTrainedModel, embedding: Embedding | None) -> None:
         super().__init__()
         self.model, self.embedding = model, embedding
+        self.outputs: list[str] = []  # the names to return, in order; all if it is empty
 
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
     ) -> dict[str, Tensor]:
         types = {} if token_type_ids is None else {"token_type_ids": token_type_ids}
         output = self.model(input_ids=input_ids, attention_mask=attention_mask, **types, return_dict=True)
-        if self.embedding:
-            return {"sentence_embedding": self.embedding.select(output, attention_mask), "last_hidden_state": output[0]}
-        return {name: value for name, value in output.items() if name.endswith("logits")}
+        if self.embedding:  # the tokens' states come first, as fastembed and other servers expect
+            found = {
+                "last_hidden_state": output[0],
+                "sentence_embedding": self.embedding.select(output, attention_mask),
+            }
+        else:
+            found = {name: value for name, value in output.items() if name.endswith("logits")}
+        return {name: found[name] for name in self.outputs or found}
 
 
 def trace(model: Served, example: dict[str, Tensor], outputs: list[str], longest: int | None = None) -> ir.Model:
     """A graph for any batch of texts with up to `longest` tokens."""
+    model.outputs = outputs  # the exporter names them by position
     example = {name: x[..., :longest].contiguous() for name, x in example.items()}
     length = Dim.DYNAMIC if longest is None else Dim("length", max=longest)
     free = {name: [*[Dim.DYNAMIC] * (x.ndim - 1), length] for name, x in example.items()}
@@ -100,6 +107,7 @@ def write_graph(model: Served, example: dict[str, Tensor], outputs: list[str], p
     if "transposition" in getattr(config, "layer_mixers", ()):
         longest = 2 * config.window_size
         graph = branch_by_length(trace(model, example, outputs, longest), graph, longest)
+    path.with_name(f"{path.name}.data").unlink(missing_ok=True)  # an earlier, larger graph's weights
     torch.onnx.ONNXProgram(graph, None).save(path)
 
 

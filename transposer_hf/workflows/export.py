@@ -7,7 +7,8 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor
-from transformers import PreTrainedTokenizerBase
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
 
 from ..data.tables import Data, data_name, open_data, rows_to_score
 from ..engine.runs import Run
@@ -32,6 +33,7 @@ TOLERANCE = 1e-3  # the largest difference allowed in float32, as a share of the
 LEAST_AGREEMENT = 0.8  # between int8 and float32, by `compare`
 MOST_ROWS, MOST_TOKENS = 256, 4096  # how many of the user's texts the graph is checked on, and where they are cut
 FEWEST_EMBEDDINGS = 100  # with fewer different texts, nearest neighbours say little, so the built-in ones are added
+NO_LIMIT = 2**31 - 1  # more tokens than any text has
 
 
 def example_batch(tokenizer: PreTrainedTokenizerBase, limit: int = MOST_TOKENS) -> dict[str, Tensor]:
@@ -53,17 +55,22 @@ def rows_of(outputs: dict[str, Tensor], mask: Tensor, head: str | None) -> Tenso
     """What `compare` takes: a row for each text, token or end of an answer."""
     if head == "QuestionAnswering":
         return torch.cat([logits.masked_fill(mask == 0, -torch.inf).argmax(1, True) for logits in outputs.values()])
-    first = next(iter(outputs.values()))
-    first = first[mask.bool()] if first.ndim == 3 else first
-    return first.argmax(1, True) if head == "MaskedLM" else first
+    values = outputs["logits" if head else "sentence_embedding"]
+    values = values[mask.bool()] if values.ndim == 3 else values
+    return values.argmax(1, True) if head == "MaskedLM" else values
 
 
-def save_tokenizer(tokenizer: PreTrainedTokenizerBase, max_length: int | None, folder: Path) -> None:
-    """Save it so that `tokenizer.json` alone cuts texts where `predict` does, and not where its last call did."""
+def save_tokenizer(tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig, limit: int | None, out: Path) -> None:
+    """Save it so that other libraries cut texts where `predict` does, which may be nowhere."""
     tokenizer.backend_tokenizer.no_truncation()
-    if max_length is not None:
-        tokenizer.backend_tokenizer.enable_truncation(max_length, direction=tokenizer.truncation_side)
-    tokenizer.save_pretrained(folder)
+    if limit is not None:
+        tokenizer.backend_tokenizer.enable_truncation(limit, direction=tokenizer.truncation_side)
+    elif table_size(config) is None:
+        tokenizer.model_max_length = VERY_LARGE_INTEGER  # it may have the limit of the BERT that it came from
+    # fastembed needs a finite `model_max_length` or `max_length`. transformers would pad to the first if asked to
+    # pad to the limit, and ignores the second.
+    tokenizer.init_kwargs["max_length"] = limit or NO_LIMIT
+    tokenizer.save_pretrained(out)
 
 
 @command_scope()
@@ -110,7 +117,7 @@ def export(
 
     with Run(out, {"export": int8}, overwrite=overwrite, data=[data]).finish() as folder:
         network.save_pretrained(folder)
-        save_tokenizer(tokenizer, max_length, folder)
+        save_tokenizer(tokenizer, config, max_length, folder)
         copy_files(source, [*files.names, *LICENCES, *CARD, "results.json"], folder)
         outputs = list(served(**example))
 
@@ -127,6 +134,7 @@ def export(
             raise ValueError(f"The graph's outputs differ from PyTorch's by {difference:.1e}, so it was not written.")
         if int8:
             announce("Doing the same in int8.")
+            del graph  # it may hold the float32 weights' file open
             quantise(network.base_model, example)
             write_graph(served, example, outputs, folder / GRAPH)
             graph = Exported(folder)
