@@ -27,21 +27,6 @@ TITLES = {
 NAMES = {name: model.rpartition("/")[2] for name, model in MODELS.items()} | {"nano-int8": "nano, int8"}
 VALIDATED = ("stsb", "banking77", "scifact", "nfcorpus")
 PLOTTED_WORK = "film review sentences, sorted"
-PROBES = {
-    "base": "the base: mini's layers 4 and 5 on a trained table, 16 slots, AdamW",
-    "fixed-table": "the word table is not trained",
-    "faster-table": "four times the table's rate",
-    "faster-layers": "2.5 times the layers' rate",
-    "slower": "lower rates throughout",
-    "slower-states-first": "lower rates, and three times the weight on tokens' states",
-    "vector-first": "0.3 times the weight on tokens' states",
-    "ranking-loss": "also rank a bank of texts as the teacher does",
-    "natural-pairs": "also find each query's own document in its batch",
-    "32-slots": "32 slots",
-    "3-thin-layers": "3 layers with 8 slots and half the feed-forward width",
-    "muon": "Muon for the layers' matrices",
-    "first-and-last-layer": "Muon, from mini's layers 0 and 5 and its own table",
-}
 USE = code_block(
     "import transposer_hf",
     "from sentence_transformers import SentenceTransformer",
@@ -132,10 +117,6 @@ def training() -> str:
     runs, heads = recorded("training"), [*(TITLES[name] for name in VALIDATED), "mean share"]
     run, recipe = runs["nano"], runs["nano"]["recipe"]
     curve = [[f"{point['tokens'] / 1e6:.1f} M", *validation_cells(point)] for point in run["curve"]]
-    probes = [
-        [title, *validation_cells(runs[f"probe.{name}"]["curve"][-1]), f"{runs[f'probe.{name}']['cosine']:.3f}"]
-        for name, title in PROBES.items()
-    ]
     return (
         f"It starts from `mini`'s last two layers with {recipe['shape']['slots']} slots, on a word table of `mini`'s "
         "states for each word alone. It learns the teacher's vector and last states, on "
@@ -146,9 +127,7 @@ def training() -> str:
         "Validation scores as it trained, with the rates falling to zero over the last "
         f"{recipe['decay_share']:.0%}. Each search is among at most 600 documents, so these differ from the test "
         f"scores.\n\n{markdown_table([['tokens', *heads], *curve, ['teacher', *validation_cells(runs['teacher'])]])}"
-        "\n\nThe recipe was chosen in runs of a million tokens, with one seed each, so a point is noise. The cosine "
-        "with the teacher's vectors, on held-back text, is steadier.\n\n"
-        + markdown_table([["change", *heads, "cosine"], *probes])
+        "\n\nThe recipe was chosen on these validation splits, in runs of a million tokens: the script's `probe` jobs."
     )
 
 

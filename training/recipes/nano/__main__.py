@@ -44,7 +44,7 @@ PROBES = {
     "slower": (SLOWER := replace(BASE, learning_rate=6e-4, table_rate=3e-4, type_rate=1e-4)),
     "slower-states-first": replace(SLOWER, state_weight=3),
 }
-NANO = replace(SLOWER, shards=144, stored=64, tokens=4096, learning_rate=8e-4, table_rate=5e-4)
+NANO = replace(SLOWER, shards=128, stored=64, tokens=4096, learning_rate=8e-4, table_rate=5e-4)
 
 
 @torch.no_grad()

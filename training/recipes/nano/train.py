@@ -11,6 +11,9 @@ import torch.nn.functional as F
 from safetensors import safe_open
 from torch import Tensor
 
+from transposer_hf.distill.losses import relative_error
+from transposer_hf.model import batching_transposer
+
 from .student import Shape, first_student
 from .targets import SHARD_TOKENS, Batch, batches, shard_path
 
@@ -40,13 +43,16 @@ def loss_of(student: Any, batch: Batch, bank: Tensor, recipe: Recipe) -> Tensor:
     device = student.device
     inputs = {name: x.to(device) for name, x in batch.inputs.items()}
     states, vectors, queries = batch.states.to(device).float(), batch.vectors.to(device), batch.queries.to(device)
+    ids, mask = inputs["input_ids"], inputs["attention_mask"]
+    # The states stay packed from the embeddings to the loss: five tokens in six are padding here.
+    packing = batching_transposer.Batch(ids, mask, student.config, student.dtype)
+    packing.is_mostly_padding = True
     with torch.autocast(device.type, torch.bfloat16):
-        output = student(**inputs)
-    real = inputs["attention_mask"].flatten().nonzero().squeeze(1)
-    ours = F.normalize(output.pooler_output.float())
-    loss = (ours - vectors).square().sum(1).mean()
-    state_error = F.mse_loss(output.last_hidden_state.flatten(0, 1).index_select(0, real).float(), states)
-    loss = loss + recipe.state_weight * state_error / states.square().mean()
+        encoded = student.run(packing, ids, inputs["token_type_ids"], None)
+    ours = F.normalize(student.pool(encoded).float())
+    states = states.index_select(0, packing.pack(mask.flatten().cumsum(0).view_as(mask) - 1))
+    state_error = relative_error(encoded.states, states, packing.pack(mask[..., None]))
+    loss = (ours - vectors).square().sum(1).mean() + recipe.state_weight * state_error
     if recipe.ranking_weight:
         found, wanted = ((x.bfloat16() @ bank.T).float().div(TEMPERATURE) for x in (ours, vectors))
         itself = wanted > 0.99 / TEMPERATURE  # a text that is in the bank would leave nothing else to rank
