@@ -1,12 +1,14 @@
 import io
 import random
+import re
 
 import pytest
 from bs4 import BeautifulSoup
 from matplotlib.image import imread
 from transformers import AutoConfig, AutoModel, pipeline
 
-from transposer_hf import finetune, inspect
+from transposer_hf import embed, finetune, inspect
+from transposer_hf.reports.inspection import COLUMNS, Decision, wrap
 from transposer_hf.workflows.inspect import examine
 
 from ..conftest import FILLER
@@ -34,11 +36,39 @@ def test_removing_the_strongest_word_changes_the_prediction_more_than_removing_a
     assert found.strongest[0][0] == min(words, key=probability) == found.decision.label
 
 
+def test_an_encoders_strongest_word_is_the_one_whose_removal_moves_its_vector_most():
+    words = ["we", "talked", "about", "the", "volcano", "for", "a", "while"]
+    vectors = embed("mini", [" ".join(word for word in words if word != without) for without in (None, *words)])
+    assert examine("mini", " ".join(words)).strongest[0][0] == words[(vectors[1:] @ vectors[0]).argmin()] == "volcano"
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        ({"prediction": "good", "score": 0.99999}, "good, with a probability of 99.9%"),
+        ({"prediction": 1234.5}, "1,234.500"),
+        ({"prediction": [], "score": 0.6}, "no class (the least certain choice has a probability of 60.0%)"),
+    ],
+)
+def test_the_headline_suits_the_task(result, expected):
+    assert Decision(result, "good").describe() == f"Prediction: {expected}"
+
+
+def test_the_picture_has_every_word_in_a_place_of_its_own(transposer_folder):
+    text = "good, w1\n\nparis " * 40
+    placed = wrap(examine(transposer_folder, text).shaded)
+    assert "".join(run for _, _, run, _ in placed).replace(" ¶ ", "") == "".join(text.split())
+    cells = [(line, column + offset) for line, column, run, _ in placed for offset in range(len(run))]
+    assert cells == sorted(set(cells)) and max(column for _, column in cells) < COLUMNS
+
+
 def test_the_page_stands_alone_and_keeps_the_text_as_text(tmp_path, classifier):
     text = 'good <script>alert(1)</script> & $w1$ {{ 7 * 7 }}\n"ada" 猫 \\frac'
     inspect(classifier, text, tmp_path / "page.html")
     page = BeautifulSoup((tmp_path / "page.html").read_text(encoding="utf-8"), "html.parser")
     assert page.select_one(".text").text == text
+    assert re.fullmatch(r"Prediction: good, with a probability of \d\d\.\d%", page.h1.text)
+    assert page.h1.find_next_sibling().select_one("span").text == "good"
     assert not page.select("script, link, a")
     assert [image["src"][:22] for image in page.select("img")] == ["data:image/png;base64,"] * 2
     assert len(page.select("details tr")) == 2 * (1 + 2 * 4)  # layers * (header + heads * slots)

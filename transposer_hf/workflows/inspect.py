@@ -1,10 +1,12 @@
 """What a Transposer does with one text: its states layer by layer, its slots, and the words behind a decision."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from transformers import AutoModel, BatchEncoding, PreTrainedModel
 
@@ -14,8 +16,10 @@ from ..model.batching_transposer import Batch
 from ..model.mixers_transposer import Transposition
 from ..reports.inspection import FORMATS, Decision, Inspection, Layer, Slot, Word
 from ..runtime.batches import CPU_TOKENS
-from ..storage.loading import as_encoder, load_config, load_model, load_tokenizer, public_name
-from ..tasks import Task, encode, task_of
+from ..storage.loading import as_encoder, load_config, load_model, load_tokenizer, public_name, resolve_model
+from ..storage.sentence_files import SentenceFiles
+from ..tasks import Embedding, Task, encode, task_of
+from ..tasks.embedding import POOLINGS
 
 MOST_TOKENS = 16_384
 STEPS = 12  # of the integrated gradients
@@ -73,19 +77,31 @@ def evidence(logits: Tensor, task: Task, chosen: int) -> Tensor:
 
 
 def influences(
-    model: PreTrainedModel, task: Task, inputs: BatchEncoding, words: list[Word], chosen: int
+    model: PreTrainedModel, measure: Callable[[Any], Tensor], inputs: BatchEncoding, words: list[Word]
 ) -> list[float]:
-    """What each word adds to the `evidence`, by integrated gradients (Sundararajan et al. 2017) from padding."""
+    """What each word adds to the `measure`, by integrated gradients (Sundararajan et al. 2017) from padding."""
     table, (ids,) = model.get_input_embeddings(), inputs["input_ids"]
     is_special = torch.tensor([number is None for number in inputs.word_ids()])
     blank = table(ids.where(is_special, model.config.pad_token_id or 0))
     change, total = table(ids) - blank, torch.zeros(len(ids))
     for shares in ((torch.arange(STEPS) + 0.5) / STEPS).split(max(CPU_TOKENS // len(ids), 1)):
         path = (blank + shares[:, None, None] * change).requires_grad_()
-        logits = model(inputs_embeds=path, token_type_ids=inputs.get("token_type_ids")).logits
-        (gradients,) = torch.autograd.grad(evidence(logits, task, chosen).sum(), path)
+        output = model(inputs_embeds=path, token_type_ids=inputs.get("token_type_ids"))
+        (gradients,) = torch.autograd.grad(measure(output).sum(), path)
         total += (gradients * change).sum((0, 2)) / STEPS
     return [float(total[word.tokens].sum()) for word in words]
+
+
+def embedding_influences(
+    model: PreTrainedModel, embedding: Embedding, inputs: BatchEncoding, words: list[Word]
+) -> list[float]:
+    """What each word adds to the cosine with the text's own vector, which is 1 when all words are there."""
+
+    def vectors(output: Any) -> Tensor:
+        return embedding.select(output, torch.ones(output[0].shape[:2]))
+
+    own = vectors(model(**inputs))
+    return influences(model, lambda output: F.cosine_similarity(vectors(output), own), inputs, words)
 
 
 def examine(model: str | Path, text: str, pair: str | None = None) -> Inspection:
@@ -102,16 +118,18 @@ def examine(model: str | Path, text: str, pair: str | None = None) -> Inspection
     if not any(word.characters for word in words):
         raise ValueError("The text has no words. Give one in quotes.")
 
-    task, decision = task_of(config), None
-    task = task if task and task.problem_type else None  # a decision about the whole text
+    head, decision, weights = task_of(config), None, []
+    task = head if head and head.problem_type else None  # a decision about the whole text
     network = load_model(task.auto_class if task else AutoModel, model).requires_grad_(False)
     if task:
         (logits,) = network(**inputs).logits
         outputs, chosen = task.decode(next(encode(tokenizer, [text])), logits.numpy()), int(logits.argmax())
-        result = dict(zip(task.outputs, outputs, strict=True))
-        decision = Decision(result, task.labels[chosen], influences(network, task, inputs, words, chosen))
+        decision = Decision(dict(zip(task.outputs, outputs, strict=True)), task.labels[chosen])
+        weights = influences(network, lambda output: evidence(output.logits, task, chosen), inputs, words)
+    elif head is None and (files := SentenceFiles.read(resolve_model(model), config)).pooling in (None, *POOLINGS):
+        weights = embedding_influences(network, Embedding.from_saved(config, files), inputs, words)
     layers = layers_of(network.base_model, inputs, words)
-    return Inspection(public_name(model), "\n".join(texts), inputs.tokens(), words, layers, decision)
+    return Inspection(public_name(model), "\n".join(texts), inputs.tokens(), words, layers, decision, weights)
 
 
 @command_scope()
