@@ -21,6 +21,7 @@ MODEL = "mini, nano, a folder or a Hub id"
 DATA = "a file, a folder or a Hub id (ID:CONFIG)"
 LABEL = "the label, or several columns with a 0 or 1 for each class"
 PAIR = "a second text to compare, a question's context, or a query's document"
+PROMPTS = "for retrieval: MODEL's prompt for queries, then documents, in place of its own"
 TASKS = (
     "classification",
     "regression",
@@ -143,6 +144,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--max-rows", type=int, metavar="N", help="train on a sample of N rows")
     add("--layers", type=int, metavar="N", help="keep the model's first N layers")
     add("--pooling", choices=("mean", "max", "first"), help="of a Transposer's sequence head")
+    add("--prompt", nargs="+", action="extend", metavar="TEXT", help=PROMPTS)
     add("--config", metavar="FILE", help="start from random weights of this shape, with MODEL's tokenizer")
     add("--push-to-hub", metavar="REPO", help="upload the result to a private repository")
     add("--public", action="store_true", help="let that repository be public")
@@ -160,6 +162,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--baseline", metavar="MODEL", help="a trained model to compare with, such as a student's teacher")
     add("--task", choices=("retrieval",), help="score an encoder on queries (--text) and documents (--pair)")
     add("--passages", type=int, metavar="TOKENS", help="score a document as its best passage of up to TOKENS tokens")
+    add("--prompt", nargs="+", action="extend", metavar="TEXT", help=PROMPTS)
     add("--pair", metavar="COLUMN", help=PAIR)
     add("--label", action="append", metavar="COLUMN ...", help=LABEL)
 

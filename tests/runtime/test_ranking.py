@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import pytrec_eval
@@ -5,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics.pairwise import cosine_similarity
 
+from benchmarks.meters import once
 from transposer_hf.runtime import ranking
 from transposer_hf.runtime.ranking import fuse, rank_by_bm25, rank_by_cosine, score_rankings
 
@@ -40,6 +43,16 @@ def test_a_document_ranks_as_its_best_passage(monkeypatch, max_scores):
     owners, cosines = 2 * rng.integers(0, 150, 500), cosine_similarity(queries, vectors)
     expected = [list(dict.fromkeys(owners[np.argsort(-row)]))[:100] for row in cosines]
     assert rank_by_cosine(queries, vectors, owners) == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak of memory from /proc")
+def test_ranking_never_holds_all_scores():
+    """Those of 2,500 queries for 100,000 passages would take 1 GB, and their maxima by document as much again."""
+    vectors = np.random.default_rng(0).normal(size=(100_000, 8)).astype(np.float32)
+    rankings = []
+    used = once(lambda: rankings.extend(rank_by_cosine(vectors[:2500], vectors, np.arange(100_000))))
+    assert used["peak_mib"] < 700
+    assert [found[0] for found in rankings] == list(range(2500))
 
 
 def test_bm25_finds_only_documents_with_a_word_of_the_query():

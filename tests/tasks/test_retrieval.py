@@ -39,7 +39,7 @@ def test_columns_are_found_by_name_or_by_length(columns, options, expected):
     [
         ({"a": SHORT, "b": LONG, "c": LONG}, "Name the query with --text"),
         ({"query": SHORT, "document": LONG, "label": ["sport", "news"]}, 'Row 1 .* relevance "sport"'),
-        ({"query": SHORT, "document": LONG, "label": [0, 0]}, "2 queries without a relevant document"),
+        ({"query": SHORT, "document": LONG, "label": [0, 0]}, "queries without a relevant document: 2"),
     ],
 )
 def test_an_unclear_table_is_refused(columns, message):
@@ -85,7 +85,15 @@ def test_a_beir_folder_is_read_and_its_gaps_are_counted(beir):
     }
 
 
+def test_ids_that_were_saved_as_decimals_find_their_documents(beir):
+    (beir / "qrels/train.tsv").write_text("query-id\tcorpus-id\nq0\t7.0\n")
+    assert read_collection(beir).splits["train"] == [Query("query 0", {0: 1})]
+
+
 def test_a_broken_beir_folder_is_refused(beir):
+    (beir / "qrels/train.tsv").write_text("query-id\tcorpus-id\tverdict\nq0\t7\t0\n")
+    with pytest.raises(ValueError, match='needs a column "score"'):
+        read_collection(beir)
     (beir / "corpus.jsonl").write_text('{"_id": 7, "text": "one"}\n{"_id": 7, "text": "two"}')
     with pytest.raises(ValueError, match='different texts with the id "7"'):
         read_collection(beir)

@@ -21,11 +21,12 @@ from transposer_hf.data.corpus import Corpus
 from transposer_hf.distill.batches import DistillationBatches
 from transposer_hf.distill.losses import Distiller, Recipe, relative_error
 from transposer_hf.distill.student import first_student
-from transposer_hf.distill.teacher import Teacher, auto_class, named_prompts
+from transposer_hf.distill.teacher import Teacher, auto_class
 from transposer_hf.engine import budget, trainer
 from transposer_hf.engine.arguments import training_arguments
 from transposer_hf.model.configuration_transposer import HEADS
 from transposer_hf.reports.conversion import summary, verdict
+from transposer_hf.storage.sentence_files import named_prompts
 from transposer_hf.workflows.convert import read_source
 
 from .teachers import WORDS, save_teacher

@@ -108,7 +108,7 @@ def test_an_interrupted_run_ends_with_the_same_weights(monkeypatch, transposer_f
 def test_a_step_has_the_librarys_loss_and_gradient_in_any_micro_batches(monkeypatch, prompted, budget):
     monkeypatch.setattr(retrieval_trainer, "token_budget", lambda _: budget)
     train = [Query(QUERIES[row], {row: 1}, [row + 6]) for row in range(6)]
-    training = RetrievalTraining(Collection(DOCUMENTS, {"train": train}), 0)
+    training = RetrievalTraining(Collection(DOCUMENTS, {"train": train}), 0, {})
     step = training.create_trainer(training.load(prompted, "model"), training_arguments("out", use_cpu=True), "")
     loss = step.model.eval()(**step.collator([training.pairs[row] for row in range(6)]))["loss"]
 
@@ -134,6 +134,15 @@ def test_scores_are_those_of_the_librarys_evaluator(prompted, bert_folder):
     assert names == ["prompted", "small-bert", "BM25", "prompted + BM25"]
 
 
+def test_given_prompts_act_as_saved_ones_and_stay_with_the_result(prompted, transposer_folder):
+    given = evaluate(transposer_folder, PAIRS, prompt=["where ", "ada "], baseline=transposer_folder)["models"]
+    saved = evaluate(prompted, PAIRS, baseline=transposer_folder)["models"]
+    assert given["model"]["scores"] == saved["model"]["scores"] != saved["baseline"]["scores"]
+    assert given["baseline"]["scores"] == saved["baseline"]["scores"]
+    finetune(PAIRS, "out", task="retrieval", model=transposer_folder, prompt=["where ", "ada "], epochs=1)
+    assert SentenceTransformer("out").prompts == {"query": "where ", "document": "ada "}
+
+
 def test_passages_find_what_one_vector_loses(transposer_folder, capsys):
     long = ["\n\n".join([QUERIES[row], *["good bad paris"] * (row + 5)]) for row in range(20)]
     Dataset.from_dict({"query": QUERIES[:20], "document": long}).to_json("pairs.jsonl")
@@ -151,7 +160,7 @@ def test_a_beir_folder_needs_no_task(transposer_folder, capsys):
     Dataset.from_dict({"query-id": ids, "corpus-id": [999, *ids[1:]]}).to_csv("data/qrels.tsv", sep="\t")
     assert cli.main(["finetune", "data", "--out", "out", "--model", str(transposer_folder), "--epochs", "1"]) == 0
     assert cli.main(["evaluate", "out", "data"]) == 0
-    left_out = "Left out: 1 judgements of a missing document, 1 queries without a relevant document."
+    left_out = "Left out: judgements of a missing document (1), queries without a relevant document (1)."
     assert capsys.readouterr().out.count(left_out) == 2
 
 
@@ -160,6 +169,7 @@ def test_a_beir_folder_needs_no_task(transposer_folder, capsys):
     [
         ({}, "pass --task retrieval"),
         ({"text": ["query"], "pair": "document"}, "pass --task retrieval"),
+        ({"prompt": "where "}, "--prompt is for queries"),
         ({"task": "retrieval", "layers": 1}, "Leave out --layers"),
         ({"task": "retrieval", "batch_size": 1}, "Raise --batch-size"),
     ],

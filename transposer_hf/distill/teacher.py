@@ -61,13 +61,6 @@ def check_family(model: str | Path, keeps_attention: bool = False) -> PreTrained
     return load_config(model)
 
 
-def named_prompts(prompts: Sequence[str]) -> dict[str, str]:
-    """Name them as sentence-transformers expects. The first is for queries, unless only a later one mentions them."""
-    ordered = sorted(dict.fromkeys(prompts), key=lambda prompt: not re.search("query|question", prompt.lower()))
-    names = ["query", "document", *(f"prompt_{number}" for number in range(3, len(ordered) + 1))]
-    return dict(zip(names, ordered, strict=False))
-
-
 @dataclass
 class Teacher:
     source: str  # a folder or a Hub id

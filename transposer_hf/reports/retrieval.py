@@ -34,7 +34,7 @@ def describe_columns(columns: Results | None) -> str:
 
 
 def describe_skipped(results: Results) -> str:
-    skipped = ", ".join(f"{count:,} {reason}" for reason, count in results["skipped"].items())
+    skipped = ", ".join(f"{reason} ({count:,})" for reason, count in results["skipped"].items())
     return f" Left out: {skipped}." if skipped else ""
 
 

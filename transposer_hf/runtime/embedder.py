@@ -27,8 +27,11 @@ class Passages(NamedTuple):
 class Embedder(SavedModel):
     postprocessor: Embedding
 
-    def __init__(self, model: str | Path, command: str) -> None:
+    def __init__(self, model: str | Path, command: str, prompts: dict[str, str] | None = None) -> None:
+        """`prompts` are added to those that the model declares."""
         super().__init__(model, command)
+        if prompts:
+            self.sentence_files = self.sentence_files.with_prompts(prompts)
         if (head := head_of(self.config)) not in (None, "MaskedLM"):
             raise ValueError(f"{model} has a {head} head, and gives no embeddings. Choose an encoder, such as mini.")
         self.use_embeddings()

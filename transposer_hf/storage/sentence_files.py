@@ -1,7 +1,8 @@
 """The files that sentence-transformers saves beside an encoder. They are read and written here alone."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -39,6 +40,14 @@ def sentence_file_names(modules: list[dict[str, Any]]) -> list[str]:
             raise ValueError(f'The model\'s modules.json names "{folder}", which is outside the model.')
     in_folders = [f"{folder}/{name}" for folder in folders for name in MODULE_FILES]
     return [MODULES, MODEL_SETTINGS, *ENCODER_SETTINGS, *in_folders]
+
+
+def named_prompts(prompts: str | Sequence[str]) -> dict[str, str]:
+    """Name them as sentence-transformers expects. The first is for queries, unless only a later one mentions them."""
+    given = [prompts] if isinstance(prompts, str) else prompts
+    ordered = sorted(given, key=lambda prompt: not re.search("query|question", prompt.lower()))
+    names = ["query", "document", *(f"prompt_{number}" for number in range(3, len(ordered) + 1))]
+    return dict(zip(names, ordered, strict=False))
 
 
 @dataclass(frozen=True)
@@ -86,6 +95,11 @@ class SentenceFiles:
     @property
     def prompts(self) -> dict[str, str]:
         return self.settings.get(MODEL_SETTINGS, {}).get("prompts") or {}
+
+    def with_prompts(self, prompts: dict[str, str]) -> Self:
+        """These files with further prompts, by name, which replace any of the same name."""
+        settings = self.settings.get(MODEL_SETTINGS, {}) | {"prompts": self.prompts | prompts}
+        return replace(self, settings=self.settings | {MODEL_SETTINGS: settings})
 
     def resolve_prompt(self, prompt: str | None) -> str:
         """The text to put before each input: the model's prompt of that name, its default for None, or else `prompt`.

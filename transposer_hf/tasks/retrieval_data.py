@@ -1,7 +1,7 @@
 """Reading a `Collection` from a table of pairs, or from a folder in BEIR's form."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
@@ -54,7 +54,7 @@ def read_collection(
         if not collection.splits[split]:
             del collection.splits[split]
     if not collection.splits or (test is not None and "test" not in collection.splits):
-        found = ", ".join(f"{count:,} {why}" for why, count in collection.count_skipped(*collection.skipped).items())
+        found = ", ".join(f"{why}: {count:,}" for why, count in collection.count_skipped(*collection.skipped).items())
         raise ValueError(f"No query to score has a relevant document ({found}). Check the columns and ids of {source}.")
     return collection
 
@@ -197,14 +197,20 @@ def read_texts_by_id(path: Path, encoding: str | None) -> dict[str, str]:
     return texts
 
 
+def read_ids(cells: Sequence[Any], known: Container[str]) -> list[str]:
+    """pandas writes the id 7 as 7.0 if its column has ever had an empty cell."""
+    return [key if key in known else key.removesuffix(".0") for key in map(as_text, cells)]
+
+
 def read_beir(parts: dict[str, Path], encoding: str | None) -> Collection:
     documents, texts = read_texts_by_id(parts["corpus"], encoding), read_texts_by_id(parts["queries"], encoding)
     collection, indices = Collection(list(documents.values()), {}), {key: i for i, key in enumerate(documents)}
     path, unjudged = parts["qrels"], set(texts)
     for split, table in read(path, encoding=encoding).items():
-        query_ids = map(as_text, required(table, QUERY_IDS, "query-id", path))
-        document_ids = map(as_text, required(table, DOCUMENT_IDS, "corpus-id", path))
-        grades = table[name][:] if (name := named(table, GRADES)) else [1] * len(table)
+        query_ids = read_ids(required(table, QUERY_IDS, "query-id", path), texts)
+        document_ids = read_ids(required(table, DOCUMENT_IDS, "corpus-id", path), indices)
+        # A third column may hold grades under another name, and those of 0 must not count as relevant.
+        grades = required(table, GRADES, "score", path) if table.num_columns > 2 else [1] * len(table)
         queries, skipped = dict[str, Query](), collection.skipped[split]
         for row, (query_id, document_id, grade) in enumerate(zip(query_ids, document_ids, grades, strict=True), 1):
             unjudged.discard(query_id)

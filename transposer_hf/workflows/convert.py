@@ -17,7 +17,7 @@ from ..distill.agreement import agreement, agreement_by_length, speed
 from ..distill.batches import DistillationBatches
 from ..distill.losses import Distiller, Recipe
 from ..distill.student import first_student, load_student, saved_shape
-from ..distill.teacher import Teacher, check_family, named_prompts
+from ..distill.teacher import Teacher, check_family
 from ..engine.arguments import check_positive, describe_device, settings_to_resume
 from ..engine.budget import batch_arguments, train_stage
 from ..engine.runs import RESULTS, Run
@@ -25,6 +25,7 @@ from ..engine.scope import announce, command_scope
 from ..reports.conversion import write_conversion_card
 from ..storage.files import read_json, write_json
 from ..storage.loading import is_on_hub, public_name, resolve_model
+from ..storage.sentence_files import named_prompts
 from ..tasks.rows import read_inputs
 
 MOST_CHARACTERS = 300_000_000  # from one source; a larger source is sampled
@@ -103,7 +104,7 @@ def convert(
     sources = list(data) if isinstance(data, list | tuple) else [data]
     args = batch_arguments(out, args, seed)
     steps = args.max_steps
-    prompts = named_prompts([prompt] if isinstance(prompt, str) else prompt)
+    prompts = named_prompts(prompt)
     options = [
         minutes,
         layers,

@@ -21,6 +21,7 @@ from ..reports.evaluation import describe_order
 from ..runtime.embedder import Embedder
 from ..runtime.predictor import Predictor, blocks, columns_for
 from ..storage.loading import load_config, public_name
+from ..storage.sentence_files import named_prompts
 from ..tasks import MultiLabel, Regression, Task, task_of
 from ..tasks.matching import match_labels
 from ..tasks.retrieval import RETRIEVAL
@@ -62,6 +63,7 @@ def evaluate(
     baseline: str | Path | None = None,
     task: str | None = None,
     passages: int | None = None,
+    prompt: str | Sequence[str] = (),
     text: Sequence[str] = (),
     pair: str | None = None,
     label: str | Sequence[str] | None = None,
@@ -78,20 +80,21 @@ def evaluate(
     Args:
         task: `retrieval`, for an encoder and a table that is not recognised as queries and documents.
         passages: Score each document as the best of its passages of at most this many tokens.
+        prompt: What `model` expects before a query, then before a document. The baseline has only its own prompts.
     """
     if task not in (None, RETRIEVAL):
         raise ValueError(
             f'--task is "{task}", and can only be {RETRIEVAL}. Any other task is that of the model\'s head.'
         )
     check_positive(passages=passages)
-    names = [name for name in (model, baseline) if name]
     is_encoder = task_of(load_config(model)) is None
-    if task or passages or (is_encoder and is_search_data(data, text, pair, encoding)):
-        embedders = [Embedder(name, "evaluate") for name in names]
+    if task or passages or prompt or (is_encoder and is_search_data(data, text, pair, encoding)):
+        embedders = [Embedder(model, "evaluate", named_prompts(prompt))]
+        embedders += [Embedder(baseline, "evaluate")] if baseline else []
         collection = read_collection(data, text=text, pair=pair, label=label, encoding=encoding)
         return evaluate_retrieval(embedders, collection, data_name(data), passages)
 
-    predictors = [Predictor(name, "evaluate") for name in names]
+    predictors = [Predictor(name, "evaluate") for name in (model, baseline) if name]
     for predictor in predictors:
         if predictor.task is None:
             raise ValueError(

@@ -32,6 +32,7 @@ from ..storage import hub
 from ..storage.files import write_json
 from ..storage.loading import is_on_hub, load_config, public_name
 from ..storage.packaged import CHECKPOINTS
+from ..storage.sentence_files import named_prompts
 from ..tasks.retrieval import RETRIEVAL, complete_splits
 from ..tasks.retrieval_data import beir_parts, read_collection
 from .fit import HEAD_BOOST, fit
@@ -191,6 +192,7 @@ def finetune(
     batch_size: int | None = None,
     config: str | Path | None = None,
     pooling: str | None = None,
+    prompt: str | Sequence[str] = (),
     push_to_hub: str | None = None,
     public: bool = False,
     overwrite: bool = False,
@@ -213,6 +215,7 @@ def finetune(
         batch_size: Rows a step, over all devices. For retrieval it counts documents.
         config: A config file or folder. Both models then start from random weights, and `model` gives the tokenizer.
         pooling: `mean`, `max` or `first`, for a Transposer's sequence head.
+        prompt: For retrieval, what `model` expects before a query, then before a document. It is saved with the model.
         push_to_hub: A repository for the result, private unless `public`.
         args: A recipe in place of the default. `epochs`, `seed`, `learning_rate` and `batch_size` override it.
     """
@@ -232,7 +235,9 @@ def finetune(
             )
         collection = read_collection(data, **reading)
         complete_splits(collection, seed, max_rows)
-        training = RetrievalTraining(collection, seed)
+        training = RetrievalTraining(collection, seed, named_prompts(prompt))
+    elif prompt:
+        raise ValueError("--prompt is for queries and documents. Leave it out, or pass --task retrieval.")
     else:
         prepared = prepare(data, task=task, max_rows=max_rows, seed=seed, **reading)
         training = HeadTraining(prepared, scratch_config, layers, pooling)

@@ -29,7 +29,8 @@ class RetrievalTraining:
 
     learning_rate, has_lexical_baseline = LEARNING_RATE, True
 
-    def __init__(self, collection: Collection, seed: int) -> None:
+    def __init__(self, collection: Collection, seed: int, prompts: dict[str, str]) -> None:
+        self.prompts = prompts  # that the user gave for the model
         self.collection, self.seed, self.pairs = collection, seed, TrainingPairs(collection, seed)
         self.rows, self.texts = len(self.pairs), collection.documents
         self.used_documents = sorted(set(self.pairs.documents).union(*self.pairs.negatives.values()))
@@ -49,7 +50,7 @@ class RetrievalTraining:
     def describe_recipe(self, args: TrainingArguments) -> dict[str, Any]:
         if args.per_device_train_batch_size < 2:
             raise ValueError("With one document a step, a query has no others to tell it from. Raise --batch-size.")
-        return {}
+        return {"prompts": self.prompts}
 
     describe_plan = staticmethod(describe_plan)
 
@@ -57,7 +58,7 @@ class RetrievalTraining:
         return self.collection.digest()
 
     def load(self, model: str | Path, role: str) -> Embedder:
-        embedder = Embedder(model, "finetune")
+        embedder = Embedder(model, "finetune", self.prompts if role == "model" else None)
         embedder.network = embedder.load_weights()  # never an exported graph
         texts = [*self.pairs.queries, *(self.collection.documents[index] for index in self.used_documents)]
         rows, will_cut = ([text] for text in texts), embedder.limit is not None
