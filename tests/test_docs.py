@@ -55,6 +55,25 @@ def test_the_flow_between_tokens_sums_to_one():
     assert run("docs/inspecting.md")["flow"].sum(3).flatten().tolist() == pytest.approx([1] * 12 * 9, abs=1e-5)
 
 
+def test_search_goes_from_a_folder_to_a_trained_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pay = "Salaries reach your bank account on the last working day of each month."
+    filler = "The kitchen is cleaned by whoever used it last, and the plants need water. " * 12  # nearly a passage
+    Path("documents").mkdir()
+    for name, text in {
+        "garden": filler,
+        "handbook": f"{filler}\n\n{pay}\n\n{filler}",
+        "travel": "Take the train.",
+    }.items():
+        Path("documents", f"{name}.txt").write_text(text)
+    pairs = [{"query": f"room {number}", "document": f"This is room {number}."} for number in range(30)]
+    datasets.Dataset.from_list(pairs).to_csv("pairs.csv")
+    names = run("docs/search.md")
+    found = names["search"]("When do we get paid?")
+    assert len(found) == 3 and found[0][0].stem == "handbook" and found[0][1][0].strip() == pay
+    assert names["trained"]["scores"]["ndcg_at_10"] > 0.9 and names["vector"].shape == (384,)
+
+
 def test_the_reference_builds_a_hybrid():
     layers = run("docs/reference.md")["model"].model.layers
     assert [type(layer.mixer).__name__ for layer in layers] == ["Transposition", "Attention"]

@@ -42,6 +42,12 @@ SOURCES = {
     "nfcorpus_qrels": Source("BeIR/nfcorpus-qrels", "Boteva et al. 2016; Thakur et al. 2021; academic use"),
     **{f"cranfield_{part}": Source(None, "Cleverdon et al. 1966") for part in ("corpus", "queries", "qrels")},
     **{f"qmsum_{part}": Source(None, "Zhong et al. 2021; MIT") for part in ("corpus", "queries", "qrels")},
+    **{
+        f"summscreen_{part}": Source(
+            None, "Chen et al. 2022; Papalampidi and Lapata 2023; fans' transcripts and recaps"
+        )
+        for part in ("corpus", "queries", "qrels")
+    },
     "stackexchange": Source(None, "Stack Exchange users, on biology, cooking, crypto and robotics; CC BY-SA 3.0"),
     "arxiv_abstracts": Source(None, "the papers' authors, through arXiv's metadata; CC0"),
     "medquad": Source("lavita/MedQuAD", "Ben Abacha and Demner-Fushman 2019; CC BY 4.0"),
