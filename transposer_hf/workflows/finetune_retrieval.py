@@ -27,6 +27,7 @@ LEARNING_RATE = 5e-5  # half that of a classifier, as the encoder is already tra
 class RetrievalTraining:
     """The `Training` of `finetune` for a collection with all three splits. A loaded model is an `Embedder`."""
 
+    texts: Sequence[Any]
     learning_rate, has_lexical_baseline = LEARNING_RATE, True
 
     def __init__(self, collection: Collection, seed: int, prompts: dict[str, str]) -> None:
