@@ -293,7 +293,7 @@ def finetune(
     with Run(out, command, overwrite=overwrite, data=[data, test], models=[model, baseline, config]) as run:
         if run.already_finished:
             return run.results()
-        models = {}
+        models: dict[str, Any] = {}
         for role, source in sources.items():  # both now, so that a mistyped baseline is found before anything trains
             set_seed(seed)
             models[role] = training.load(source, role)
