@@ -33,7 +33,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def install() -> None:
     """Give every Transposer in this process these kernels."""
-    Linear.kernel = staticmethod(linear)
+    Linear.kernel = staticmethod(linear)  # type: ignore[arg-type]  # `F.linear` calls its first argument `input`
     # glibc keeps freed memory up to twice the largest block that it has seen freed, at most 32 MiB. With less than
     # that, it returns each layer's temporaries to the system, and faulting them in again costs a tenth of the time.
     torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")

@@ -38,7 +38,7 @@ def flat_labels(table: Dataset, cells: list[Any]) -> list[Any]:
     values = [as_literal(cell) for cell in cells]
     if any(isinstance(value, dict) and value.keys() == {"choices"} for value in values):
         # One choice is written as its name, and several as {"choices": [...]}.
-        chosen = (value.get("choices") if isinstance(value, dict) else value for value in values)
+        chosen: list[Any] = [value.get("choices") if isinstance(value, dict) else value for value in values]
         return [None if is_blank(x) else Choices(x if isinstance(x, list) else [x]) for x in chosen]
     if "annotation_id" in table.column_names and any(_is_results(value) and value for value in values):
         # An annotation without spans has an empty cell, as has a task that nobody annotated.
