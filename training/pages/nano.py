@@ -140,8 +140,8 @@ def plot() -> Figure:
         place = speeds[model]["speedup"], 100 * mean_share("nano-int8" if model == "nano" else model)
         ours = model in CHECKPOINTS
         axis.scatter(*place, s=110 if ours else 60, color="tab:blue" if ours else "grey", zorder=2)
-        style = {"textcoords": "offset points", "fontweight": "bold" if ours else "normal", "va": "center"}
-        axis.annotate(NAMES[model], place, (9, 0), **style)
+        weight = "bold" if ours else "normal"
+        axis.annotate(NAMES[model], place, (9, 0), textcoords="offset points", fontweight=weight, va="center")
     axis.set(xlabel="speed on sentences, over all-MiniLM-L6-v2 (all in int8, on two CPU cores)", xlim=(0.5, 3))
     axis.set(ylabel="mean of seven scores, in % of all-MiniLM-L6-v2's")
     axis.xaxis.set_major_formatter("{x:g}x")

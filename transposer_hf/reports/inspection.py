@@ -156,7 +156,7 @@ def picture(inspection: Inspection) -> bytes:
     heights = [heatmap_height(len(inspection.tokens)) + 0.7] * len(inspection.layers)
     heights = [1.3 + LINE_HEIGHT * (placed[-1][0] + 1), *heights]
     figure = Figure((WIDTH, sum(heights)), layout="constrained")
-    first, *parts = figure.subfigures(len(heights), height_ratios=heights)
+    first, *parts = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
     draw_text(first, inspection, placed)
     for number, (part, layer) in enumerate(zip(parts, inspection.layers, strict=True)):
         inspection.draw(part, number)

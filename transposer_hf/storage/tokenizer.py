@@ -20,7 +20,7 @@ class TransposerTokenizer(TokenizersBackend):
     """
 
     def set_truncation_and_padding(
-        self, padding_strategy: Any, truncation_strategy: Any, max_length: int | None, *args: Any, **kwargs: Any
+        self, padding_strategy: Any, truncation_strategy: Any, max_length: Any, *args: Any, **kwargs: Any
     ) -> None:
         if max_length is not None and max_length > sys.maxsize:
             truncation_strategy = TruncationStrategy.DO_NOT_TRUNCATE

@@ -184,7 +184,7 @@ def required(table: Dataset, usual: Sequence[str], expected: str, path: Path) ->
 
 def read_texts_by_id(path: Path, encoding: str | None) -> dict[str, str]:
     """Each text after its title, if it has one."""
-    texts = {}
+    texts: dict[str, str] = {}
     for table in read(path, encoding=encoding).values():
         cells = {"text": required(table, ["text"], "text", path)}
         if title := named(table, ["title"]):

@@ -132,7 +132,8 @@ def convert(
         if network.config.positions == "learned":  # a join would not fit its table
             recipe = recipe.without("join")
         pair_teacher = teacher.load_pair_teacher(recipe.pair_teacher) if recipe.pair_teacher else None
-        for module in filter(None, (network, teacher.model, pair_teacher and pair_teacher.model)):
+        modules: list[Any] = [network, teacher.model, *([pair_teacher.model] if pair_teacher else [])]
+        for module in modules:
             module.to(args.device)
 
         results: dict[str, Any] = {

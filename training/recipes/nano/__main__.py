@@ -21,7 +21,7 @@ from transposer_hf.storage.files import CARD
 from transposer_hf.storage.packaged import CHECKPOINTS
 
 from ...evaluation.suite import validation_scores
-from ...jobs import CARDS, TEACHER, parser, record, run_jobs
+from ...jobs import CARDS, TEACHER, Job, parser, record, run_jobs
 from ..mini import pack
 from .student import Shape
 from .targets import batches, shard_path, store_targets
@@ -90,7 +90,7 @@ def run(name: str, recipe: Recipe, options: argparse.Namespace) -> dict[str, Any
 
 def main() -> None:
     options = parser(__doc__).parse_args()
-    jobs = {f"probe.{name}": partial(run, name, recipe, options) for name, recipe in PROBES.items()}
+    jobs: dict[str, Job] = {f"probe.{name}": partial(run, name, recipe, options) for name, recipe in PROBES.items()}
     jobs["nano"] = partial(run, "nano", NANO, options)
     jobs["teacher"] = lambda: validate(AutoModel.from_pretrained(TEACHER), options)
     record(CARDS / "nano" / "training.json", run_jobs(jobs, "nano", options))

@@ -57,7 +57,8 @@ def teacher_states(teacher: Any, shard: dict[str, Tensor]) -> list[Tensor]:
     """[length, D] for each text. They run sorted by length, so that little is padding."""
     lengths = shard["lengths"].tolist()
     ids, types = shard["ids"].split(lengths), shard["types"].split(lengths)
-    waiting, states = sorted(range(len(lengths)), key=lambda row: -lengths[row]), {}
+    waiting = sorted(range(len(lengths)), key=lambda row: -lengths[row])
+    states: dict[int, Tensor] = {}
     while waiting:
         size = TEACHER_BATCH_TOKENS // lengths[waiting[0]]
         rows, waiting = waiting[:size], waiting[size:]
