@@ -172,12 +172,22 @@ def test_a_poor_student_gets_advice_and_can_be_given_more_minutes(tmp_path, text
 def test_by_default_texts_reach_the_teachers_limit_and_joins_pass_it(tmp_path, text):
     save_teacher(tmp_path, "modernbert", positions=2046)
     teacher, corpus = Teacher.open(tmp_path), Corpus([read_source(text, (), None)])
-    mix = Recipe.default(teacher, torch.device("cpu")).mix
+    mix = Recipe.default(teacher, 3, torch.device("cpu")).mix
     long, joins = (DistillationBatches(corpus, teacher, {kind: mix[kind]}, tokens=1) for kind in ("long", "join"))
     lengths = [long[number]["input_ids"].shape[1] for number in range(30)]
     assert 512 <= min(lengths) < 700 and 1700 < max(lengths) <= 2048
     assert all(2048 < joins[number]["joined_mask"].sum() < 6000 for number in range(5))
     assert len(DistillationBatches(corpus, teacher, {"long": 1}, tokens=1, rows=32)[0]["input_ids"]) == 1
+
+
+@pytest.mark.parametrize(("layers", "inner_weight", "multiple"), [(1, 0, 1), (2, 1, 1 / 3)])
+def test_a_much_shallower_student_is_free_to_leave_the_teachers_weights(layers, inner_weight, multiple, tmp_path):
+    save_teacher(tmp_path / "teacher")  # of three layers
+    teacher = Teacher.open(tmp_path / "teacher")
+    student, recipe = first_student(teacher, layers), Recipe.default(teacher, layers, torch.device("cpu"))
+    rates, layer = Distiller(student, teacher, recipe, fit=False).rates(), student.layers[0]
+    assert recipe.inner_weight == inner_weight
+    assert rates[layer.up.weight] / rates[layer.mixer.write.weight] == pytest.approx(multiple)
 
 
 def test_a_few_lines_of_text_get_no_verdict(tmp_path, text):

@@ -36,13 +36,14 @@ class Recipe:
     mix: dict[str, float] = field(
         default_factory=lambda: {"sentence": 45, "paragraph": 25, "pair": 25, "document": 5, **LONG_MIX}
     )
+    copied_multiple: float = 1 / 3  # the rate of the weights that are copied from the teacher, over `learning_rate`
 
     def without(self, *kinds: str) -> Self:
         """The recipe without these kinds of text."""
         return replace(self, mix={kind: share for kind, share in self.mix.items() if kind not in kinds})
 
     @classmethod
-    def default(cls, teacher: Teacher, device: torch.device) -> Self:
+    def default(cls, teacher: Teacher, layers: int, device: torch.device) -> Self:
         # A wider model needs a lower rate, and on a CPU smaller batches, or a budget of minutes buys too few steps.
         width = max(teacher.config.hidden_size / 384, 1)
         tokens = 16384 if device.type == "cuda" else round(cls.tokens / width)
@@ -52,7 +53,11 @@ class Recipe:
         elif head == "TokenClassification":
             mix = {"sentence": 70, "paragraph": 25, "document": 5, **LONG_MIX}
         mix["join"] /= max(teacher.limit / USUAL_TOKENS / 2, 1)  # a join's cost grows with the limit that it must pass
-        return cls(tokens=tokens, learning_rate=cls.learning_rate / width, mix=mix)
+        recipe = cls(tokens=tokens, learning_rate=cls.learning_rate / width, mix=mix)
+        if 2 * layers > teacher.config.num_hidden_layers:
+            return recipe
+        # So few layers cannot follow the teacher step by step. As in `nano`, they find their own way to its result.
+        return replace(recipe, inner_weight=0.0, copied_multiple=1.0)
 
 
 def relative_error(ours: Tensor, target: Tensor, weights: Tensor | float = 1.0) -> Tensor:
@@ -103,7 +108,7 @@ class Distiller(nn.Module):
         rates = dict.fromkeys(self.maps.parameters(), 2 * self.recipe.learning_rate)
         for name, weight in encoder.named_parameters():
             if weight not in new:
-                multiple = 0 if self.fit and not (shallower and "layers." in name) else 1 / 3
+                multiple = 0 if self.fit and not (shallower and "layers." in name) else self.recipe.copied_multiple
             else:
                 multiple = (1 if weight.ndim == 2 and "gates" not in name else 5) * (3 if self.fit else 1)
             # The word embeddings stay fixed, so that words which the corpus lacks keep their meaning.

@@ -127,7 +127,7 @@ def convert(
         set_seed(args.seed)
         teacher = Teacher.open(model, earlier.get("prompts", {}) | prompts)
         network = first_student(teacher, layers, keep_attention) if student is None else load_student(teacher, student)
-        recipe = recipe or Recipe.default(teacher, args.device)
+        recipe = recipe or Recipe.default(teacher, layers, args.device)
         recipe = replace(recipe, learning_rate=learning_rate or recipe.learning_rate)
         if network.config.positions == "learned":  # a join would not fit its table
             recipe = recipe.without("join")
