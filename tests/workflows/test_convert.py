@@ -180,12 +180,15 @@ def test_by_default_texts_reach_the_teachers_limit_and_joins_pass_it(tmp_path, t
     assert len(DistillationBatches(corpus, teacher, {"long": 1}, tokens=1, rows=32)[0]["input_ids"]) == 1
 
 
-@pytest.mark.parametrize(("layers", "inner_weight", "multiple"), [(1, 0, 1), (2, 1, 1 / 3)])
-def test_a_much_shallower_student_is_free_to_leave_the_teachers_weights(layers, inner_weight, multiple, tmp_path):
-    save_teacher(tmp_path / "teacher")  # of three layers
+@pytest.mark.parametrize(
+    ("head", "layers", "inner_weight", "multiple"),
+    [(None, 1, 0, 1), (None, 2, 1, 1 / 3), ("SequenceClassification", 1, 1, 1 / 3)],
+)
+def test_only_a_shallow_embedder_is_free_to_leave_the_teachers_weights(head, layers, inner_weight, multiple, tmp_path):
+    save_teacher(tmp_path / "teacher", head=head)  # of three layers
     teacher = Teacher.open(tmp_path / "teacher")
     student, recipe = first_student(teacher, layers), Recipe.default(teacher, layers, torch.device("cpu"))
-    rates, layer = Distiller(student, teacher, recipe, fit=False).rates(), student.layers[0]
+    rates, layer = Distiller(student, teacher, recipe, fit=False).rates(), student.base_model.layers[0]
     assert recipe.inner_weight == inner_weight
     assert rates[layer.up.weight] / rates[layer.mixer.write.weight] == pytest.approx(multiple)
 

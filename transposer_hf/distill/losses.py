@@ -54,9 +54,10 @@ class Recipe:
             mix = {"sentence": 70, "paragraph": 25, "document": 5, **LONG_MIX}
         mix["join"] /= max(teacher.limit / USUAL_TOKENS / 2, 1)  # a join's cost grows with the limit that it must pass
         recipe = cls(tokens=tokens, learning_rate=cls.learning_rate / width, mix=mix)
-        if 2 * layers > teacher.config.num_hidden_layers:
+        if head or 2 * layers > teacher.config.num_hidden_layers:
             return recipe
         # So few layers cannot follow the teacher step by step. As in `nano`, they find their own way to its result.
+        # That helped a student of embeddings, and not a classifier.
         return replace(recipe, inner_weight=0.0, copied_multiple=1.0)
 
 
