@@ -7,7 +7,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 demo: .venv/.demo
 	$(BIN)/python -m training.demo_reviews runs/demo/reviews.csv
 	$(BIN)/transposer finetune runs/demo/reviews.csv --out runs/demo/model --overwrite --epochs 1 --max-rows 8000 \
-		--baseline sentence-transformers/all-MiniLM-L6-v2
+		--model nano --baseline sentence-transformers/all-MiniLM-L6-v2
 
 test: .venv/.dev
 	$(BIN)/ruff check

@@ -62,9 +62,10 @@ def test_a_saved_result_of_finetune_still_knows_its_columns_and_classes(tmp_path
     assert [row["score"] for row in rows] == pytest.approx(logits.softmax(1).amax(1).tolist(), abs=1e-4)
 
 
-def test_mini_is_small_free_of_attention_and_loads_as_float32():
-    path = Path(transposer_hf.pretrained("mini"))
-    assert sum(file.stat().st_size for file in path.rglob("*")) <= 50e6
+@pytest.mark.parametrize(("name", "most_bytes"), [("mini", 50e6), ("nano", 32e6)])
+def test_a_packaged_model_is_small_free_of_attention_and_loads_as_float32(name, most_bytes):
+    path = Path(transposer_hf.pretrained(name))
+    assert sum(file.stat().st_size for file in path.rglob("*")) <= most_bytes
     assert not list(path.glob("*.py"))
     model = transformers.AutoModel.from_pretrained(path)
     assert (model.dtype, set(model.config.layer_mixers)) == (torch.float32, {"transposition"})
@@ -73,12 +74,13 @@ def test_mini_is_small_free_of_attention_and_loads_as_float32():
         transposer_hf.pretrained("maxi")
 
 
-def test_mini_gives_its_teachers_embeddings_and_cuts_nothing():
+@pytest.mark.parametrize(("name", "least_cosine"), [("mini", 0.95), ("nano", 0.85)])
+def test_a_packaged_model_gives_its_teachers_embeddings_and_cuts_nothing(name, least_cosine):
     """The teacher's embeddings were saved from sentence-transformers."""
     model, teacher = (
-        SentenceTransformer(transposer_hf.pretrained("mini")),
+        SentenceTransformer(transposer_hf.pretrained(name)),
         json.loads((FOLDER / "teacher.json").read_text()),
     )
     cosines = model.similarity_pairwise(model.encode(list(teacher)), torch.tensor(list(teacher.values())))
-    assert cosines.min() > 0.95
+    assert cosines.min() > least_cosine
     assert len(model.encode("word " * 3000, output_value="token_embeddings")) == 3002

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-CHECKPOINTS = {"mini": Path(__file__).parents[1] / "checkpoints" / "mini"}
+CHECKPOINTS = {name: Path(__file__).parents[1] / "checkpoints" / name for name in ("mini", "nano")}
 
 
 def pretrained(name: str) -> str:
