@@ -1,6 +1,5 @@
 """The Python lines of the docs."""
 
-import json
 import re
 from pathlib import Path
 from unittest.mock import MagicMock
@@ -12,6 +11,7 @@ from huggingface_hub import ModelCard
 from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
 
 import transposer_hf
+from training.pages import nano
 
 from .model.tiny import build
 
@@ -33,22 +33,14 @@ def test_the_readme_trains_and_pushes(tmp_path, monkeypatch):
     for owner in (PreTrainedModel, PreTrainedTokenizerBase):
         monkeypatch.setattr(owner, "push_to_hub", push)
     names, mini = run("README.md"), AutoModel.from_pretrained(transposer_hf.pretrained("mini"))
+    assert names["vectors"].shape == (2, 384)
     assert len(names["rows"][0]["input_ids"]) == 602
     assert not torch.equal(names["model"].model.layers[0].mixer.kernel.cpu(), mini.layers[0].mixer.kernel)
     assert push.call_count == 2
 
 
-@pytest.mark.parametrize(
-    ("row", "file", "ratio"),
-    [("on two AMD", "speed", "speedup"), ("the same", "speed", "over_control"), ("on an H100", "speed_gpu", "speedup")],
-)
-def test_the_readmes_speeds_are_the_recorded_ones(row, file, ratio):
-    found = json.loads((ROOT / "benchmarks" / f"{file}.json").read_text())
-    columns = ("shuffled, forward", "32 x 32", "1 x 16,", "4 x 512", "1 x 8,192")
-    cells = [" to ".join(sorted({f"{x[ratio]:.1f}x" for work, x in found.items() if part in work})) for part in columns]
-    assert re.search(rf"\| {row}[^|]*\| (.*) \|", (ROOT / "README.md").read_text(encoding="utf-8"))[1] == " | ".join(
-        cells
-    )
+def test_the_readmes_figures_are_the_recorded_ones():
+    assert nano.headline() in (ROOT / "README.md").read_text(encoding="utf-8")
 
 
 def test_the_flow_between_tokens_sums_to_one():
@@ -79,8 +71,9 @@ def test_the_reference_builds_a_hybrid():
     assert [type(layer.mixer).__name__ for layer in layers] == ["Transposition", "Attention"]
 
 
-def test_minis_card():
-    assert run("transposer_hf/checkpoints/mini/README.md")["model"].get_embedding_dimension() == 384
+@pytest.mark.parametrize("name", ["mini", "nano"])
+def test_a_packaged_models_card(name):
+    assert run(f"transposer_hf/checkpoints/{name}/README.md")["model"].get_embedding_dimension() == 384
 
 
 def test_generating(tmp_path, monkeypatch, word_tokenizer):

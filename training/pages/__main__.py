@@ -1,4 +1,4 @@
-"""Write every card under model_cards/ from the JSON beside it, and the page that lists all results.
+"""Write every card under model_cards/ from the JSON beside it, the page that lists all results, and the README's table.
 
 Usage: python -m training.pages
 """
@@ -13,7 +13,7 @@ from transposer_hf.reports.tables import duration, markdown_table
 from transposer_hf.storage.packaged import CHECKPOINTS
 
 from ..evaluation.downstream import BENCHMARKS
-from ..jobs import CARDS
+from ..jobs import CARDS, ROOT, fill
 from . import ablations, mini, nano, pretrained
 from .records import Results, credits, eval_result, origin
 
@@ -106,6 +106,7 @@ def main() -> None:
     for name, results in found.items():
         write_mini(results) if name == "mini" else write_student(name, results)
     nano.write_nano()
+    fill(ROOT / "README.md", {"headline": nano.headline()})
     parts = [
         "# Results",
         "`python -m training.pages` writes this page and the cards from the JSON files beside them.",

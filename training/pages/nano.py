@@ -1,6 +1,7 @@
 """`nano`'s card, from the JSON files in model_cards/nano and from benchmarks/fastest.json."""
 
 import shutil
+from collections.abc import Sequence
 from statistics import fmean
 
 from huggingface_hub import ModelCardData
@@ -27,6 +28,10 @@ TITLES = {
 NAMES = {name: model.rpartition("/")[2] for name, model in MODELS.items()} | {"nano-int8": "nano, int8"}
 VALIDATED = ("stsb", "banking77", "scifact", "nfcorpus")
 PLOTTED_WORK = "film review sentences, sorted"
+HEADLINE_SPEEDS = [
+    *(("int8", work) for work in (PLOTTED_WORK, "one short text", "16 x 128 tokens")),
+    *(("PyTorch", work) for work in (PLOTTED_WORK, "film review sentences, shuffled", "8,192 tokens")),
+]
 USE = code_block(
     "import transposer_hf",
     "from sentence_transformers import SentenceTransformer",
@@ -36,7 +41,8 @@ USE = code_block(
 )
 LIMITS = f"""It is for **English**. It imitates its teacher, faults and biases included, and less closely than `mini`
 does. It learned from texts of at most {LONGEST} tokens. It takes any length, but for search, split a long document into
-passages. Its scores fall most on specialised text, such as medicine and engineering."""
+passages. Its scores fall most on specialised text, such as medicine and engineering. Fine-tuned with the default recipe,
+whose learning rate was chosen for `mini`, it is well behind its teacher at tagging and on pairs of texts."""
 
 
 def recorded(name: str) -> Results:
@@ -74,22 +80,42 @@ def index() -> str:
     return f"{markdown_table(rows)}\n\nThe documents' vectors are the teacher's. Shares are of its score on its own."
 
 
+def tuned_scores(task: str, model: str) -> list[float]:
+    """One for each seed."""
+    if model == "nano":
+        return [recorded("scores")[f"tuned-{task}.nano"]["scores"][BENCHMARKS[task].metric]]
+    return mini.teachers_best(task) if model == "teacher" else mini.scores(task, model)
+
+
+def tuned_share(model: str, tasks: Sequence[str] = FINE_TUNED) -> float:
+    return fmean(fmean(tuned_scores(task, model)) / fmean(tuned_scores(task, "teacher")) for task in tasks)
+
+
 def fine_tuned() -> str:
-    scores, shares = recorded("scores"), []
     rows = [["task", "teacher", "mini", "nano", "nano's share"]]
     for task in FINE_TUNED:
-        ours, teacher = scores[f"tuned-{task}.nano"]["scores"][BENCHMARKS[task].metric], mini.teachers_best(task)
-        shares.append(ours / fmean(teacher))
-        cells = map(points, (teacher, mini.scores(task, "mini"), [ours]))
-        rows.append([mini.task_title(task), *cells, f"{shares[-1]:.1%}"])
-    needle = scores["long_text.nano"]["accuracy"]
+        cells = (points(tuned_scores(task, model)) for model in ("teacher", "mini", "nano"))
+        rows.append([mini.task_title(task), *cells, f"{tuned_share('nano', [task]):.1%}"])
+    rows.append(["mean", "", "", "", f"{tuned_share('nano'):.1%}"])
+    needle = recorded("scores")["long_text.nano"]["accuracy"]
     return (
-        f"{markdown_table([*rows, ['mean', '', '', '', f'{fmean(shares):.1%}']])}\n\nOne seed for `nano`, with the "
+        f"{markdown_table(rows)}\n\nOne seed for `nano`, with the "
         "rows and recipe of `mini`'s card, where the other two columns come from. Fine-tuned with max pooling, it "
         "classifies by one deciding sentence with an accuracy of "
         + ", ".join(f"{accuracy:.0%} in {int(tokens):,} tokens" for tokens, accuracy in needle.items())
         + "."
     )
+
+
+def headline() -> str:
+    """For the README."""
+    models, speeds = ("nano", "mini"), records.recorded("benchmarks/fastest")
+    rows = [["beside all-MiniLM-L6-v2", *models]]
+    rows.append(["embeddings: share of its score, mean of seven tasks", *(f"{mean_share(x):.1%}" for x in models)])
+    rows.append(["fine-tuned: share of its score, mean of six tasks", *(f"{tuned_share(x):.1%}" for x in models)])
+    for runtime, work in HEADLINE_SPEEDS:
+        rows.append([f"speed in {runtime}: {work}", *(f"{speeds[runtime][work][x]['speedup']:.1f}x" for x in models)])
+    return markdown_table(rows)
 
 
 def speed() -> str:
@@ -123,7 +149,8 @@ def training() -> str:
         f"{run['tokens']:,} tokens, of which {recipe['stored'] * SHARD_TOKENS:,} are different. That took "
         f"{duration(run['cpu_seconds'])} of one core, with seed 0, after the teacher's states were stored. "
         f"From {origin([run])}.\n\nThe text came from the train splits of these, some of them partial. None is scored "
-        f"above, though STS15 and STS16 hold other text from Stack Exchange.\n\n{credits(SOURCES)}\n\n"
+        "above, though STS15 and STS16 hold other text from Stack Exchange. `mini`, which it starts from, also saw the "
+        f"unlabelled text of Banking77's and SNLI's train splits.\n\n{credits(SOURCES)}\n\n"
         "Validation scores as it trained, with the rates falling to zero over the last "
         f"{recipe['decay_share']:.0%}. Each search is among at most 600 documents, so these differ from the test "
         f"scores.\n\n{markdown_table([['tokens', *heads], *curve, ['teacher', *validation_cells(runs['teacher'])]])}"

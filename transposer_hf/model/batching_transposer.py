@@ -19,7 +19,7 @@ from .texts_transposer import Groups, LongTexts, ShortTexts, Texts, upcast
 
 LARGE_BATCH_TOKENS = 65_536  # with padding; up to here, an accelerator is never waited for
 # One more group must save this many tokens of padding. The CPU's figures here were measured on two AMD cores.
-CPU_GROUP_MIN_SAVING, ACCELERATOR_GROUP_MIN_SAVING = 64, 16_384
+CPU_GROUP_MIN_SAVING, ACCELERATOR_GROUP_MIN_SAVING = 256, 16_384
 SKIP_MIN_PADDING = 0.08  # the share of padding in the groups from which it pays to keep it from the linear layers
 CPU_PIECE_TOKENS, ACCELERATOR_PIECE_TOKENS = 2048, 2**17  # what a layer takes at a time in a large batch
 LAZY_ZEROS_MIN_BYTES = 2**25
