@@ -41,8 +41,8 @@ USE = code_block(
 )
 LIMITS = f"""It is for **English**. It imitates its teacher, faults and biases included, and less closely than `mini`
 does. It learned from texts of at most {LONGEST} tokens. It takes any length, but for search, split a long document into
-passages. Its scores fall most on specialised text, such as medicine and engineering. Fine-tuned with the default recipe,
-whose learning rate was chosen for `mini`, it is well behind its teacher at tagging and on pairs of texts."""
+passages. Its scores fall most on specialised text, such as medicine and engineering. Fine-tuned with the default
+recipe, whose learning rate was chosen for `mini`, it is well behind its teacher at tagging and on pairs of texts."""
 
 
 def recorded(name: str) -> Results:
