@@ -13,7 +13,7 @@ from sentence_transformers import SentenceTransformer
 from torch.testing import assert_close
 
 import transposer_hf
-from transposer_hf.runtime.graphs import Exported
+from transposer_hf.runtime.exported import Exported
 from transposer_hf.runtime.predictor import Predictor
 
 FOLDER = Path(__file__).parent / "checkpoints"

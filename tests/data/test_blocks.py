@@ -124,3 +124,11 @@ def test_ten_times_the_rows_take_no_more_memory(tmp_path, monkeypatch, name):
             pq.write_table(pa.table({"text": texts}), path, use_dictionary=False, max_rows_per_page=100)
         peaks.append(peak_bytes(path))
     assert peaks[1] <= 1.2 * peaks[0]
+
+
+def test_a_sample_does_not_keep_every_blocks_categories(tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "BLOCK_ROWS", 100)
+    shops = pa.array([f"shop {number}" for number in range(2000)]).dictionary_encode()
+    pq.write_table(pa.table({"shop": shops}), tmp_path / "a.parquet")
+    sample = open_verbatim(tmp_path / "a.parquet").to_dataset([0, 1999])
+    assert sample["shop"][:] == ["shop 0", "shop 1999"] and sample.data.table.get_total_buffer_size() < 1000

@@ -41,11 +41,30 @@ def texts(splits):
         ({"latest.csv": "text\na", "README.md": "Notes", ".hidden.csv": "text\nb"}, {"train": ["a"]}),
         ({"train.txt": "a\nb", "test.txt": "c"}, {"train": ["a", "b"], "test": ["c"]}),
         ({"one.txt": "a\nb\n", "two.txt": "c"}, {"train": ["a\nb", "c"]}),
-        ({"train/spam/1.txt": "a", "test/spam/1.txt": "b"}, {"train": ["a"], "test": ["b"]}),
+        ({"train/spam/1.txt": "a", "test/spam/1.txt": "b", "notes.txt": "c"}, {"train": ["a"], "test": ["b"]}),
+        ({"pay.txt": "a", "training/day-1.txt": "b"}, {"train": ["a", "b"]}),
+        ({"env=dev/0.csv": "text\na", "env=prod/0.csv": "text\nb"}, {"train": ["a", "b"]}),
+        ({"split=dev/0.csv": "text\na", "split=train/0.csv": "text\nb"}, {"train": ["b"], "validation": ["a"]}),
+        ({"0.csv": "", "1.csv": "text,id\n", "2.csv": "text,id\na,1"}, {"train": ["a"]}),
+        ({"0.jsonl": "", "1.jsonl": '{"text": "a"}', "2.jsonl": '{"n": 1, "text": "b"}'}, {"train": ["a", "b"]}),
     ],
 )
 def test_folders(folder, files, expected):
     assert texts(read(folder(files))) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"ab-test.csv": "text\na", "launch.csv": "text\nb"}, "as tables, without 1 of its files, such as launch.csv"),
+        ({"eval.csv": "text\na", "a.txt": "a", "b.md": "b"}, "as tables, without 2 of its files, such as a.txt"),
+        ({"list.csv": "text\na", "a.txt": "a", "b.md": "b"}, "as text files, without 1 of its files, such as list.csv"),
+        ({"train.csv": "text\na", "test.csv": "text\nb", "README.md": "Notes", "logo.png": ""}, ""),
+    ],
+)
+def test_files_that_are_left_out_are_reported(folder, caplog, files, message):
+    read(folder(files))
+    assert message in caplog.text and bool(message) == bool(caplog.text)
 
 
 def test_subfolders_label_text_files(folder):
@@ -61,6 +80,8 @@ def test_subfolders_label_text_files(folder):
     [
         ({"photo.png": ""}, "holds no data"),
         ({"a.csv": "text\na", "b.csv": "body\nb"}, r"not parts of one table \(a.csv, b.csv\)"),
+        ({"corpus.jsonl": '{"text": "a", "title": "b"}', "asked.jsonl": '{"text": "c"}'}, "not parts of one table"),
+        ({"0.csv": "", "1.csv": ""}, "0.csv has no rows"),
         ({"rte/train.csv": "text\na", "wnli/train.csv": "text\nb"}, "not parts of one table"),
     ],
 )

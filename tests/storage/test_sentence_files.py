@@ -13,7 +13,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassificati
 
 from transposer_hf import embed, export
 from transposer_hf.data import Columns
-from transposer_hf.runtime.graphs import Exported
+from transposer_hf.runtime.exported import Exported
 from transposer_hf.runtime.predictor import Predictor
 from transposer_hf.storage.sentence_files import SentenceFiles
 

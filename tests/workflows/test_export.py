@@ -14,13 +14,15 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 from transformers import AutoModelForSequenceClassification
 
-from transposer_hf import export, finetune, predict
+from transposer_hf import embed, export, finetune, predict
 from transposer_hf.reports.exporting import add_to_card
-from transposer_hf.runtime.graphs import Exported
+from transposer_hf.runtime import batches
+from transposer_hf.runtime.exported import Exported
 from transposer_hf.runtime.int8 import quantise
 from transposer_hf.runtime.predictor import Predictor
 from transposer_hf.storage.packaged import pretrained
 from transposer_hf.workflows import export as workflow
+from transposer_hf.workflows.embed import load_embedder
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +57,7 @@ def test_a_graph_runs_only_beside_its_own_weights(tmp_path, caplog, moods, int8_
     folder = shutil.copytree(moods / name, tmp_path / "copy")
     if not has_checksums:
         edit_json(folder / "export.json", checksums=None)
-    edit_json(folder / "config.json", id2label={0: "no", 1: "yes"}, label2id={"no": 0, "yes": 1})
+    edit_json(folder / "config.json", id2label={0: "no", 1: "yes"}, label2id={"no": 0, "yes": 1}, rare_labels=["no"])
     assert runs_graph(folder)
     rows = [("good w1", None), ("bad w2", None)]
     assert [label for label, _ in Predictor(folder)(rows)] == ["yes", "no"]
@@ -154,6 +156,17 @@ def test_only_a_large_graph_has_a_second_file(tmp_path, monkeypatch, bert_folder
     assert [file.name for file in files] == ["model.onnx", "model.onnx.data"][: 1 if int8 else 2]
     assert megabytes == sum(file.stat().st_size for file in files) / 1e6
     assert runs_graph(tmp_path / "out")
+
+
+def test_threads_that_take_a_batch_each_keep_the_order(tmp_path, monkeypatch, bert_folder):
+    export(bert_folder, tmp_path / "graph")
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(batches, "TOKENS_PER_THREAD", 16)  # so that the longest texts are not run side by side
+    texts = [f"w{row % 12} " * (row * 7 % 20 + 1) for row in range(40)]
+    predict(tmp_path / "graph", Dataset.from_dict({"text": texts}), tmp_path / "out.npy")
+    for vectors in (np.load(tmp_path / "out.npy"), embed(tmp_path / "graph", texts)):
+        np.testing.assert_allclose(vectors, embed(bert_folder, texts), atol=1e-4)
+    assert "on_one_thread" in vars(load_embedder(tmp_path / "graph").network)
 
 
 def test_int8_agrees_and_a_text_does_not_depend_on_its_batch(moods, int8_results, word_tokenizer):

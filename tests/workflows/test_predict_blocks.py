@@ -3,6 +3,8 @@
 import errno
 import json
 import shutil
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -79,6 +81,28 @@ def test_a_stopped_run_resumes_and_writes_the_same_file(tmp_path, rows, runs, tr
     else:
         assert out.read_bytes() == whole.read_bytes()
     assert names(tmp_path) == [out.name, "rows.csv", whole.name]
+
+
+KILLED_AT_THE_THIRD_BLOCK = """
+import os, signal, sys
+from transposer_hf import predict
+from transposer_hf.data import streams, unfinished
+
+streams.BLOCK_ROWS, save = 3, unfinished.UnfinishedFile.save
+unfinished.UnfinishedFile.save = lambda file, index, *rest: (
+    os.kill(os.getpid(), signal.SIGKILL) if index == 2 else save(file, index, *rest)
+)
+predict(*sys.argv[1:])
+"""
+
+
+def test_a_killed_classifier_resumes(tmp_path, rows, runs, pair_classifier):
+    out, whole = tmp_path / "out.csv", tmp_path / "whole.csv"
+    assert subprocess.run([sys.executable, "-c", KILLED_AT_THE_THIRD_BLOCK, pair_classifier, rows, out]).returncode < 0
+    predict(pair_classifier, rows, out)
+    assert len(runs) == 3
+    predict(pair_classifier, rows, whole)
+    assert out.read_bytes() == whole.read_bytes() and names(tmp_path) == ["out.csv", "rows.csv", "whole.csv"]
 
 
 def test_a_data_set_resumes_too(tmp_path, rows, runs, transposer_folder):
@@ -189,12 +213,32 @@ def test_reading_and_writing_overlap_with_the_model():
 
 
 def test_npy_is_the_bare_matrix(tmp_path, monkeypatch, rows, transposer_folder):
-    monkeypatch.setattr(prediction_plan, "MAX_BLOCK_CHARACTERS", 20)
+    monkeypatch.setattr(prediction_plan, "MAX_BLOCK_BYTES", 20)
     predict(transposer_folder, rows, tmp_path / "out.npy")
     matrix, filled = np.load(tmp_path / "out.npy", mmap_mode="r"), np.array(TEXTS) != ""
     assert (matrix.shape, matrix.dtype) == ((13, 32), np.float32)
     np.testing.assert_allclose(matrix[filled], embed(transposer_folder, list(filter(None, TEXTS))), atol=1e-5)
     assert np.isnan(matrix[~filled]).all()
+
+
+def test_a_missing_vector_is_nan_in_parquet(tmp_path, rows, transposer_folder):
+    predict(transposer_folder, rows, tmp_path / "out.parquet")
+    vectors = np.array(pq.read_table(tmp_path / "out.parquet")["embedding"].to_pylist())
+    assert np.isnan(vectors).sum(1).tolist() == [0 if text else 32 for text in TEXTS]
+
+
+def test_a_larger_model_gets_smaller_blocks(tmp_path, monkeypatch, runs, transposer_folder, bert_folder):
+    monkeypatch.setattr(prediction_plan, "MAX_BLOCK_WORK", 24 * 32**2)  # 24 bytes for one layer, and 12 for two
+    for model, blocks in ((bert_folder, 2), (transposer_folder, 4)):
+        runs.clear()
+        predict(model, Dataset.from_dict({"text": ["文字"] * 8}), tmp_path / f"{blocks}.npy")
+        assert len(runs) == blocks
+
+
+def test_passages_are_no_longer_than_the_model_reads(tmp_path, bert_folder):
+    texts = Dataset.from_dict({"text": ["good " * 63]})  # of its 24 positions, two are special and one is the prompt's
+    counts = predict(bert_folder, texts, tmp_path / "out.npy", passages=512, prompt="bad ")
+    assert (counts["rows"], counts["cut"]) == (3, 0)
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 import csv
 import datetime
 import json
+import math
 from decimal import Decimal
 
 import openpyxl
@@ -50,7 +51,7 @@ def test_parquet_keeps_its_types_and_embeddings_are_float32(tmp_path, run):
     table = pq.read_table(run("in.parquet", "out.parquet"))
     assert table.drop_columns("embedding").equals(pq.read_table(tmp_path / "in.parquet"))
     assert table["embedding"].type == pa.list_(pa.float32(), 32)
-    assert table["embedding"].is_valid().to_pylist() == [False, True, False]
+    assert [math.isnan(vector[0]) for vector in table["embedding"].to_pylist()] == [True, False, True]
 
 
 def test_a_data_set_keeps_its_order_and_class_names(run):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from datasets import Dataset
+from datasets import ClassLabel, Dataset
 from huggingface_hub import ModelCard
 from safetensors.torch import load_file
 from sentence_transformers import SentenceTransformer
@@ -16,11 +16,12 @@ from sentence_transformers.sentence_transformer.evaluation import InformationRet
 from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
 
 import transposer_cli as cli
-from transposer_hf import embed, evaluate, finetune
+from transposer_hf import embed, evaluate, export, finetune
 from transposer_hf.engine import retrieval_trainer, trainer
 from transposer_hf.engine.arguments import training_arguments
 from transposer_hf.reports.retrieval import summary
 from transposer_hf.tasks.retrieval import Collection, Query
+from transposer_hf.tasks.retrieval_data import read_collection
 from transposer_hf.workflows.finetune_retrieval import RetrievalTraining
 
 from ..test_docs import run
@@ -68,6 +69,21 @@ def test_training_gains_and_the_result_opens_everywhere(prompted, bert_folder, q
     np.testing.assert_allclose(embed("out", DOCUMENTS, prompt="ada "), library.encode_document(DOCUMENTS), atol=1e-5)
     PAIRS.to_csv("pairs.csv")
     assert cli.main(["predict", "out", "pairs.csv", "--text", "document", "--out", "vectors.parquet"]) == 0
+    export("out", "graph")
+    np.testing.assert_allclose(embed("graph", QUERIES, prompt="query"), library.encode_query(QUERIES), atol=1e-4)
+
+
+def test_the_words_query_and_document_mean_the_models_own_prompts(prompted):
+    own, named = (evaluate(prompted, PAIRS, prompt=given)["models"]["model"] for given in ([], ["query", "document"]))
+    assert own["scores"] == named["scores"]
+
+
+@pytest.mark.parametrize("names", [["relevant", "irrelevant"], ["Not relevant", "Relevant"], ["no", "yes"]])
+def test_classes_of_relevance_are_read_by_their_names(names):
+    table = Dataset.from_dict({"query": ["who is it"] * 2, "document": names, "label": [0, 1]})
+    collection = read_collection(table.cast_column("label", ClassLabel(names=names)))
+    (query,) = collection.splits["train"]
+    assert [collection.documents[index].lower() for index in query.relevant] in (["relevant"], ["yes"])
 
 
 @pytest.mark.parametrize("family", ["bert", "transposer"])

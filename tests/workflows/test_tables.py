@@ -54,3 +54,11 @@ def test_a_possible_thousands_separator_is_refused(labels):
 def test_another_decimal_comma_settles_it():
     table = Dataset.from_dict({"text": [f"house {n}" for n in range(40)], "label": ["0,5", "1,250"] * 20})
     assert set(prepare(table).splits["train"]["label"][:]) == {0.5, 1.25}
+
+
+def test_an_answer_that_is_not_in_its_context_is_reported_as_that():
+    rows = [
+        {"question": f"where {number}", "context": "in paris", "answers": {"text": [answer], "answer_start": [3]}}
+        for number, answer in enumerate(["paris"] * 20 + ["rome"] * 3)
+    ]
+    assert prepare(Dataset.from_list(rows)).skipped == {"without an answer that is in the context": 3}

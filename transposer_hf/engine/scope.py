@@ -1,5 +1,6 @@
 """What a command changes in its caller's process while it runs, and puts back."""
 
+import gc
 import logging
 import os
 import random
@@ -65,6 +66,16 @@ def command_scope() -> Iterator[None]:
         undo.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
         for owner, name in ((cudnn, "deterministic"), (cudnn, "benchmark"), (torch.backends, "fp32_precision")):
             undo.callback(restore_attribute, owner, name, getattr(owner, name))
+        yield
+
+
+@contextmanager
+def frozen_heap() -> Iterator[None]:
+    """Keep the garbage collector from visiting the libraries' objects, which doubles the time to read many rows."""
+    with ExitStack() as undo:
+        if not gc.get_freeze_count():  # or the caller has frozen it, and it must stay so
+            gc.freeze()
+            undo.callback(gc.unfreeze)
         yield
 
 

@@ -1,7 +1,10 @@
 """Batches whose memory is bounded by their tokens, and running a model over them."""
 
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -65,12 +68,14 @@ def device_of(model: nn.Module) -> torch.device:
     return next(model.parameters(), torch.empty(0)).device
 
 
+def is_small_graph(model: nn.Module) -> bool:
+    return getattr(model, "is_small", False)
+
+
 def inference_budget(model: nn.Module) -> int:
     """The `token_budget` for running this model, or its graph."""
-    device = device_of(model)
-    return (
-        min(TOKENS_PER_THREAD * torch.get_num_threads(), CPU_TOKENS) if device.type == "cpu" else token_budget(device)
-    )
+    device, threads = device_of(model), 1 if is_small_graph(model) else torch.get_num_threads()
+    return min(TOKENS_PER_THREAD * threads, CPU_TOKENS) if device.type == "cpu" else token_budget(device)
 
 
 @torch.no_grad()
@@ -83,14 +88,33 @@ def run_batch(model: nn.Module, postprocessor: Postprocessor, batch: dict[str, T
     return values
 
 
+def run_batches(model: Any, postprocessor: Postprocessor, batches: Iterable[dict[str, Tensor]]) -> Iterator[np.ndarray]:
+    """`run_batch` on each, in order.
+
+    A small graph's operators are too brief to share among threads, so each thread takes whole batches if there are
+    enough. A long text still gets all threads, since several at once would multiply its memory.
+    """
+    threads = torch.get_num_threads()
+    if threads == 1 or not is_small_graph(model):
+        yield from map(partial(run_batch, model, postprocessor), batches)
+        return
+    for is_short, group in groupby(batches, lambda batch: batch["input_ids"].numel() <= TOKENS_PER_THREAD):
+        if len(similar := list(group)) >= threads and is_short:
+            with ThreadPoolExecutor(threads) as pool:
+                yield from pool.map(partial(run_batch, model.on_one_thread, postprocessor), similar)
+        else:
+            yield from map(partial(run_batch, model, postprocessor), similar)
+
+
 def outputs_of(
     model: nn.Module, postprocessor: Postprocessor, examples: Sequence[Example], pad_token_id: int | None
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Each example's index and its row of the postprocessor's `select`, longest first."""
     model.eval()
-    for indices in split_by_tokens(examples, inference_budget(model)):
-        batch = collate([replace(examples[index], targets={}) for index in indices], pad_token_id)
-        yield from zip(indices, run_batch(model, postprocessor, batch), strict=True)
+    groups = list(split_by_tokens(examples, inference_budget(model)))
+    batches = (collate([replace(examples[index], targets={}) for index in group], pad_token_id) for group in groups)
+    for indices, values in zip(groups, run_batches(model, postprocessor, batches), strict=True):
+        yield from zip(indices, values, strict=True)
 
 
 def infer(

@@ -13,7 +13,7 @@ from transformers import AutoModelForSequenceClassification, PreTrainedTokenizer
 
 from ..tasks.examples import encode, joined
 from ..tasks.rows import Inputs
-from .batches import infer, inference_budget, run_batch, split_by_tokens
+from .batches import infer, inference_budget, run_batches, split_by_tokens
 from .predictor import Predictor
 
 
@@ -41,7 +41,7 @@ class TokenizedBlock:
         """A column for each of the postprocessor's outputs, with null in the rows without a text."""
         network, postprocessor = self.predictor.network, self.predictor.postprocessor
         if self.batches:
-            values = np.concatenate([run_batch(network, postprocessor, batch) for _, batch in self.batches])
+            values = np.concatenate(list(run_batches(network, postprocessor, (batch for _, batch in self.batches))))
             values = values[np.argsort(np.concatenate([rows for rows, _ in self.batches]))]
             if self.predictor.task is None:
                 vectors = np.zeros((len(self.has_text), values.shape[1]), np.float32)

@@ -10,7 +10,6 @@ from tqdm.auto import tqdm
 from ..storage.heads import head_of
 from ..tasks.embedding import Embedding
 from .limits import check_lengths
-from .passages import split_passages
 from .saved_model import SavedModel, block_slices
 
 
@@ -49,7 +48,7 @@ class Embedder(SavedModel):
         return vectors
 
     def embed_passages(self, texts: Sequence[str], tokens: int, title: str | None = None) -> Passages:
-        spans = split_passages(self.tokenizer, texts, tokens)
+        spans = self.split(texts, tokens)
         places = [(row, start, end) for row in range(len(texts)) for start, end in spans[row]]
         passages = [texts[row][start:end] for row, start, end in places]
         rows, starts, ends = np.array(places, np.int64).reshape(-1, 3).T

@@ -1,4 +1,4 @@
-"""A model as a graph with named outputs, and such a graph as a model."""
+"""A model as a graph with named outputs."""
 
 import hashlib
 import logging
@@ -7,19 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
-import onnxruntime
 import torch
 from torch import Tensor, nn
 from torch.export import Dim
 from transformers import PreTrainedModel
 
-from ..storage.exports import GRAPH_FILES
 from ..tasks import Embedding
 
-GRAPH = GRAPH_FILES[0]
 OPSET = 20
 SHARED_MIN_NUMBERS = 2**15  # smaller weights stay in their branch, where ONNX Runtime can optimise around them
-SLOW_OPTIMISERS = ["SkipLayerNormFusion"]  # on a CPU, the fused operator takes several times as long as its parts
 
 
 class Served(nn.Module):
@@ -109,21 +105,3 @@ def write_graph(model: Served, example: dict[str, Tensor], outputs: list[str], p
         graph = branch_by_length(trace(model, example, outputs, longest), graph, longest)
     path.with_name(f"{path.name}.data").unlink(missing_ok=True)  # an earlier, larger graph's weights
     torch.onnx.ONNXProgram(graph, None).save(path)
-
-
-class Exported(nn.Module):
-    """Runs a folder from `export` on the CPU. It returns the named `outputs`, or all."""
-
-    def __init__(self, folder: str | Path, outputs: list[str] | None = None) -> None:
-        super().__init__()
-        self.folder, options = Path(folder), onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
-        options.enable_mem_pattern = False  # it keeps a plan and a buffer for each shape of batch, and few repeat
-        self.session = onnxruntime.InferenceSession(
-            self.folder / GRAPH, options, ["CPUExecutionProvider"], disabled_optimizers=SLOW_OPTIMISERS
-        )
-        self.outputs = outputs or [output.name for output in self.session.get_outputs()]
-
-    def forward(self, **batch: Tensor) -> dict[str, Tensor]:
-        inputs = {needed.name: batch[needed.name].numpy() for needed in self.session.get_inputs()}
-        return dict(zip(self.outputs, map(torch.from_numpy, self.session.run(self.outputs, inputs)), strict=True))

@@ -20,6 +20,7 @@ from ..tasks.embedding import Embedding
 from ..tasks.examples import Postprocessor, Text, encode, joined
 from .batches import collate, infer
 from .limits import saved_length_limit, table_size
+from .passages import split_passages
 from .samples import SAMPLE_ROWS
 
 if TYPE_CHECKING:
@@ -67,6 +68,12 @@ class SavedModel:
         other.use_embeddings()
         return other
 
+    def split(self, texts: Sequence[str], tokens: int) -> list[list[tuple[int, int]]]:
+        """The spans of each text's passages. They are shorter than `tokens` if the model could not read so many."""
+        if limit := self.limit or table_size(self.config):
+            tokens = min(tokens, max(limit - len(self.tokenizer(self.prompt).input_ids), 1))
+        return split_passages(self.tokenizer, texts, tokens)
+
     @property
     def device(self) -> torch.device:
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
@@ -93,7 +100,7 @@ class SavedModel:
         if not self.task and output not in record["outputs"]:  # the graph of a head that is not run here
             return None
 
-        from .graphs import Exported  # it needs the `export` extra
+        from .exported import Exported  # it needs onnxruntime
 
         path, _ = (find_file(self.source, name) for name in GRAPH_FILES)
         graph = Exported(Path(str(path)).parent, None if self.task else [output])

@@ -12,7 +12,10 @@ from .sentence_files import SentenceFiles
 EXPORT_RECORD = "export.json"
 GRAPH_FILES = ("model.onnx", "model.onnx.data")  # the second holds the weights of a graph above 1.5 GB
 # Editing these fields of config.json leaves the graph's outputs as they are.
-DESCRIPTIVE_FIELDS = ("id2label", "label2id", "columns", "problem_type", "auto_map", "transformers_version")
+DESCRIPTIVE_FIELDS = {
+    *("id2label", "label2id", "rare_labels", "columns", "problem_type"),
+    *("auto_map", "transformers_version"),
+}
 
 
 def weight_files(source: str) -> list[str]:

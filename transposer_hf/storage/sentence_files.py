@@ -43,11 +43,14 @@ def sentence_file_names(modules: list[dict[str, Any]]) -> list[str]:
 
 
 def named_prompts(prompts: str | Sequence[str]) -> dict[str, str]:
-    """Name them as sentence-transformers expects. The first is for queries, unless only a later one mentions them."""
+    """Name them as sentence-transformers expects. The first is for queries, unless only a later one mentions them.
+
+    The words `query` and `document` stand for a model's own prompts, and so replace nothing.
+    """
     given = [prompts] if isinstance(prompts, str) else prompts
     ordered = sorted(given, key=lambda prompt: not re.search("query|question", prompt.lower()))
     names = ["query", "document", *(f"prompt_{number}" for number in range(3, len(ordered) + 1))]
-    return dict(zip(names, ordered, strict=False))
+    return {name: prompt for name, prompt in zip(names, ordered, strict=False) if prompt not in PROMPT_NAMES}
 
 
 @dataclass(frozen=True)

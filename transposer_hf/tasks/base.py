@@ -54,6 +54,7 @@ class Task(ABC):
     problem_type: ClassVar[str | None] = None
     pipeline_tag: ClassVar[str] = "text-classification"
     outputs: ClassVar[tuple[str, ...]] = ("prediction", "score")
+    unusable_label: ClassVar[str] = "without a label"  # how reports name the rows that `read_label` gives None for
     reads_words: ClassVar[bool] = False  # whether a text is a list of words
 
     @classmethod

@@ -87,6 +87,7 @@ class QuestionAnswering(Task):
     main_metric = "f1"
     auto_class = AutoModelForQuestionAnswering
     pipeline_tag = "question-answering"
+    unusable_label = "without an answer that is in the context"
 
     @classmethod
     def from_cells(cls, cells: Sequence[Any], names: Sequence[str] = ()) -> Self:

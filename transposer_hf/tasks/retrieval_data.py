@@ -15,12 +15,13 @@ from ..data.parsing import as_literal, as_number, as_yes_or_no, is_blank
 from ..data.tables import Data, data_name, open_data, rows_to_score
 from .cells import as_text, quoted
 from .retrieval import Collection, Query, text_key
-from .rows import class_names, read_texts
+from .rows import class_names, read_labels, read_texts
 
 # The usual names of columns, best first, as `plain` writes them.
 QUERIES = ("query", "question", "anchor")
 DOCUMENTS = ("document", "positive", "positives", "pos", "passage", "context", "answer", "text", "body")
 GRADES = ("relevance", "relevant", "label", "score")
+NAMED_GRADES = {"relevant": 1, "positive": 1, "pos": 1, "irrelevant": 0, "notrelevant": 0, "negative": 0, "neg": 0}
 NEGATIVES = re.compile(r"(hard)?neg(atives?)?\d*")
 IDS = ("id", "file")  # a folder of text files has the second
 QUERY_IDS, DOCUMENT_IDS = ("queryid", "qid"), ("corpusid", "docid", "documentid")
@@ -67,7 +68,7 @@ def named(table: Dataset, usual: Sequence[str], taken: Sequence[str | None] = ()
 
 def read_grade(cell: Any, origin: str) -> float:
     grade = as_yes_or_no(cell) if as_number(cell) is None else as_number(cell)
-    if grade is None:
+    if grade is None and (grade := NAMED_GRADES.get(plain(str(cell)))) is None:
         raise ValueError(f"{origin} has the relevance {quoted(cell)}. Write a number, which is above 0 if relevant.")
     return float(grade)
 
@@ -147,8 +148,9 @@ def read_pairs(tables: dict[str, Dataset], columns: Columns, source: str) -> Col
             table, f"The {split} split of {source}", text=columns.text, pair=columns.pair, labelled=False
         )
         cells, queries = table[:], dict[bytes, Query]()
+        grades = read_labels(table, label, split) if label else [1] * len(table)
         for row, text in enumerate(read_texts(cells, own.text)):
-            documents, grade = texts_in(cells[own.pair][row]), cells[label][row] if label else 1
+            documents, grade = texts_in(cells[own.pair][row]), grades[row]
             if not text or not documents or is_blank(grade):
                 collection.skipped[split]["rows with an empty cell"] += 1
                 continue

@@ -27,6 +27,8 @@ def select_texts(table: Dataset, names: Sequence[str]) -> Dataset:
 def read_texts(batch: Mapping[str, list[Any]], names: Sequence[str], *, words: bool = False) -> list[Any]:
     """Each row's filled cells of these columns, joined: a string, or with `words` a list. Empty if there are none."""
     columns = [column_cells(batch, name) for name in names]
+    if len(columns) == 1 and not words and set(map(type, columns[0])) == {str}:  # the usual case, several times as fast
+        return ["" if is_blank(cell) else cell for cell in columns[0]]
     rows = [[cell for cell in cells if not is_blank(cell)] for cells in zip(*columns, strict=True)]
     if words:
         return [[word for cell in cells for word in as_words(cell)] for cells in rows]

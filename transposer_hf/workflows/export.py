@@ -16,7 +16,8 @@ from ..engine.scope import announce, command_scope
 from ..reports.exporting import add_to_card
 from ..runtime.batches import CPU_TOKENS, collate, split_by_tokens
 from ..runtime.comparison import compare
-from ..runtime.graphs import GRAPH, Exported, Served, write_graph
+from ..runtime.exported import GRAPH, Exported
+from ..runtime.graphs import Served, write_graph
 from ..runtime.int8 import quantise
 from ..runtime.limits import saved_length_limit, table_size
 from ..runtime.predictor import columns_for

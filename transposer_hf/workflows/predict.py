@@ -17,7 +17,7 @@ from ..data.unfinished import Origin, UnfinishedFile
 from ..data.writers import check_writable
 from ..engine.arguments import check_positive
 from ..engine.runs import fingerprint
-from ..engine.scope import announce, command_scope
+from ..engine.scope import announce, command_scope, frozen_heap
 from ..runtime.overlap import run_overlapped
 from ..runtime.predictor import Predictor
 from ..storage.exports import GRAPH_FILES, checksum
@@ -71,6 +71,7 @@ def earlier_result(file: UnfinishedFile, origin: Origin, data: Data) -> dict[str
 
 
 @command_scope()
+@frozen_heap()
 def predict(
     model: str | Path,
     data: Data,

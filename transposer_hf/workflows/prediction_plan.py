@@ -18,7 +18,7 @@ from ..data.streams import in_blocks
 from ..data.writers import prepare
 from ..runtime.columnar import TokenizedBlock
 from ..runtime.limits import check_lengths
-from ..runtime.passages import long_text_advice, split_passages
+from ..runtime.passages import long_text_advice
 from ..runtime.predictor import Predictor, columns_for
 from ..tasks import TokenClassification
 from ..tasks.examples import joined
@@ -27,8 +27,9 @@ from .tables import check_pair
 
 logger = logging.getLogger(__name__)
 
-# The text in a block, which is the work that a stopped run can lose. BERT-base takes about a minute on two cores.
-MAX_BLOCK_CHARACTERS = 500_000
+# A block is the work that a stopped run can lose, so a larger model gets less text. The work is counted as bytes of
+# text times layers times the squared width, and this much takes one CPU core up to about a minute.
+MAX_BLOCK_BYTES, MAX_BLOCK_WORK = 500_000, 100_000 * 12 * 768**2
 PASSAGE_COLUMNS = pa.schema({"row": pa.int64(), "start": pa.int64(), "end": pa.int64(), "passage": pa.string()})
 
 
@@ -87,10 +88,12 @@ class Plan:
         """The table's blocks, and their rows' inputs to the model. They are the same for any number of processes."""
         # A text that is not a column of its own is nested in Label Studio's `data`.
         names = list({name if name in self.table.schema.names else "data" for name in self.columns.inputs})
+        config = self.predictor.config
+        most_bytes = min(MAX_BLOCK_BYTES, MAX_BLOCK_WORK // (config.num_hidden_layers * config.hidden_size**2))
         for block in self.table:
             cells = Table(block.arrow.select(names)).to_dataset()[:]
             start = 0
-            for inputs in in_blocks(read_inputs(cells, self.columns, words=self.words), size_of, MAX_BLOCK_CHARACTERS):
+            for inputs in in_blocks(read_inputs(cells, self.columns, words=self.words), size_of, most_bytes):
                 yield block.slice(start, len(inputs)), inputs
                 start += len(inputs)
 
@@ -113,7 +116,7 @@ class Plan:
             tokens = TokenizedBlock(self.predictor, inputs)
             return Job(index, start, len(block), int((~tokens.has_text).sum()), self.to_output_types(block), [], tokens)
         texts = [text for text, _ in inputs]
-        spans = split_passages(self.predictor.tokenizer, texts, self.passages)
+        spans = self.predictor.split(texts, self.passages)
         places = [(row, *span) for row in range(len(texts)) for span in spans[row]]
         cells = [(start + row, first, last, texts[row][first:last]) for row, first, last in places]
         added = [pa.array([row[at] for row in cells], kind) for at, kind in enumerate(PASSAGE_COLUMNS.types)]
@@ -123,7 +126,7 @@ class Plan:
 
 
 def size_of(row: Inputs) -> int:
-    return len(joined(row[0])) + len(row[1] or "")
+    return len((joined(row[0]) + (row[1] or "")).encode(errors="replace"))
 
 
 def row_name(source: str, start: int, index: int) -> str:

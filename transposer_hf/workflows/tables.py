@@ -156,7 +156,8 @@ def labelled_rows(
         except ValueError as error:
             raise ValueError(f"{origin} cannot be read: {error}.") from error
         if label is None:
-            skipped["rejected or ignored in annotation" if number - 1 in rejected else "without a label"] += 1
+            reason = Task.unusable_label if cell is None else task.unusable_label
+            skipped["rejected or ignored in annotation" if number - 1 in rejected else reason] += 1
         else:
             rows.append({"text": text, "label": label, "origin": origin} | ({"pair": pair} if columns.pair else {}))
     return Dataset.from_list(rows)

@@ -19,6 +19,11 @@ UNSUPPORTED = {".xls", ".xlsb", ".ods", ".numbers", ".doc", ".docx", ".pdf", ".t
 KNOWN = {*READERS, *UNSUPPORTED, ".txt", ".zip"}
 
 
+class NoRowsError(ValueError):
+    def __init__(self, source: File) -> None:
+        super().__init__(f"{source} has no rows of data. It needs one row for each text.")
+
+
 def read_file(file: File) -> Blocks:
     if file.suffix in UNSUPPORTED:
         raise ValueError(f"{file} is a {file.suffix} file. Save its table as CSV, .xlsx, JSON Lines or Parquet.")
@@ -27,8 +32,8 @@ def read_file(file: File) -> Blocks:
             return read_file(member).in_memory()
     blocks = READERS.get(file.suffix, text.read)(file)
     if not len(blocks):
-        raise ValueError(f"{file} has no rows of data. It needs one row for each text.")
+        raise NoRowsError(file)
     return blocks if file.verbatim else replace(blocks, records=None)
 
 
-__all__ = ["KNOWN", "READERS", "Blocks", "File", "Table", "format_of", "read_file"]
+__all__ = ["KNOWN", "READERS", "Blocks", "File", "NoRowsError", "Table", "format_of", "read_file"]

@@ -57,11 +57,12 @@ class Blocks:
         if all(part.records is not None for part in parts):
             return cls.from_records(Reread(lambda: chain.from_iterable(part.records or () for part in parts)))
         schema = pa.unify_schemas([part.schema for part in parts], promote_options="permissive")
-        return cls(
-            schema,
-            sum(map(len, parts)),
-            lambda: (Table(block.arrow.select(schema.names).cast(schema)) for part in parts for block in part),
-        )
+
+        def conformed(block: Table) -> Table:
+            whole = pa.concat_tables([schema.empty_table(), block.arrow], promote_options="permissive")
+            return Table(whole.cast(schema))
+
+        return cls(schema, sum(map(len, parts)), lambda: map(conformed, chain.from_iterable(parts)))
 
     def without(self, names: Sequence[str]) -> Self:
         schema = pa.schema([field for field in self.schema if field.name not in names], self.schema.metadata)
@@ -91,7 +92,8 @@ class Blocks:
         tables, start = [], 0
         for block in self:
             here = range(start, start + len(block))
-            tables.append((block if rows is None else block.take([row - start for row in rows if row in here])).arrow)
+            chosen = block if rows is None else block.take([row - start for row in rows if row in here]).expanded()
+            tables.append(chosen.arrow)
             start += len(block)
         return Table(pa.concat_tables(tables)).to_dataset()
 

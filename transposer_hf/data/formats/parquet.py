@@ -1,5 +1,6 @@
 """Parquet files, whose columns stay in Arrow from reading to writing."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -96,4 +97,13 @@ def join(parts: Iterable[BinaryIO], stream: BinaryIO) -> None:
     flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
     with pq.ParquetWriter(stream, schema, use_dictionary=flat) as writer:  # a dictionary only makes embeddings larger
         for part in parts:
-            writer.write_table(pa.ipc.open_stream(part).read_all().cast(schema))
+            writer.write_table(_without_null_vectors(pa.ipc.open_stream(part).read_all().cast(schema)))
+
+
+def _without_null_vectors(table: pa.Table) -> pa.Table:
+    """A missing embedding, in the last column, becomes NaNs. pyarrow 24 cannot read a fixed-size list that is null."""
+    field, vectors = table.field(-1), table.column(-1)
+    if not (pa.types.is_fixed_size_list(field.type) and vectors.null_count):
+        return table
+    filled = vectors.fill_null(pa.scalar([math.nan] * field.type.list_size, field.type))
+    return table.set_column(table.num_columns - 1, field, filled)

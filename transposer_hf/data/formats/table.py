@@ -37,6 +37,12 @@ class Table:
     def take(self, rows: list[int]) -> "Table":
         return Table(self.arrow.take(pa.array(rows, pa.int64())), self.records and [self.records[row] for row in rows])
 
+    def expanded(self) -> "Table":
+        """With plain values in categorical columns. Even one row of such a column holds all of its categories."""
+        schema = self.arrow.schema
+        fields = [x.with_type(x.type.value_type) if pa.types.is_dictionary(x.type) else x for x in schema]
+        return Table(self.arrow.cast(pa.schema(fields, schema.metadata)), self.records)
+
     def without(self, names: Sequence[str]) -> "Table":
         arrow = self.arrow.drop_columns([name for name in self.names if name in names])
         if self.records is None:
