@@ -22,7 +22,7 @@ from training.evaluation.control import control
 from training.evaluation.nano import MODELS
 from training.jobs import parser, provenance
 from training.sources import load
-from transposer_hf.runtime.graphs import GRAPH, Exported
+from transposer_hf.runtime.exported import GRAPH, Exported
 from transposer_hf.runtime.timing import Batch, median_ratio, sample_batches
 from transposer_hf.storage.files import write_json
 from transposer_hf.storage.loading import load_model, load_tokenizer

@@ -2,7 +2,7 @@
 
 `predict` embeds the file into Parquet with MODEL's int8 export, and is timed from its start to its exit. Its processes
 share the cores, and the memory is that of the largest. Beside it, on the file's first rows and without loading, run the
-bare graph on ready batches, and `SentenceTransformer.encode` with all-MiniLM-L6-v2.
+bare graph on ready batches, in two ways of using the threads, and `SentenceTransformer.encode` with all-MiniLM-L6-v2.
 
 Each measurement has its own process. The export and finished measurements are kept in --runs, and are not repeated.
 With 384 dimensions, the output needs 3.5 GB of disk there for each million rows.
@@ -12,8 +12,9 @@ Usage: python -m benchmarks.large_files [--model MODEL] [--rows N ...] [--proces
 
 import socket
 import sys
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -28,9 +29,9 @@ from datasets import Dataset
 from training.jobs import TEACHER, parser, record, run_jobs
 from training.sources import load
 from transposer_hf.engine.scope import quieten_libraries
-from transposer_hf.runtime.batches import inference_budget
+from transposer_hf.runtime.batches import TOKENS_PER_THREAD
 from transposer_hf.runtime.columnar import encode_without_offsets, padded_batches
-from transposer_hf.runtime.graphs import Exported
+from transposer_hf.runtime.exported import Exported
 from transposer_hf.storage.exports import EXPORT_RECORD
 from transposer_hf.storage.loading import load_tokenizer
 
@@ -38,13 +39,12 @@ from .meters import Figures, command, resident_peak, seconds, transposer
 from .speed import MIB
 
 NAME = "large_files"
-SOURCES = ("rotten_tomatoes", "banking77")  # sentences of film reviews, and customers' questions
 WRITERS = {"csv": Dataset.to_csv, "jsonl": Dataset.to_json, "parquet": Dataset.to_parquet}
 
 
 def short_texts(rows: int, root: Path | None) -> pa.Table:
-    """The sources' texts, shuffled and repeated. A smaller table is the first part of a larger one."""
-    texts = pa.array([text for name in SOURCES for text in load(name, root)["train"]["text"][:]])
+    """SNLI's hypotheses, shuffled and repeated. A smaller table is the first part of a larger one."""
+    texts = pa.array(load("snli", root)["train"]["hypothesis"][:])
     order = np.resize(np.random.default_rng(0).permutation(len(texts)), rows)
     return pa.table({"id": np.arange(rows), "text": texts.take(order)})
 
@@ -72,17 +72,20 @@ def time_predict(
     return with_rate(rows, figures) | {"format": suffix, "processes": processes}
 
 
-def time_graph(export: Path, texts: list[str]) -> Figures:
+def time_graph(export: Path, side_by_side: bool, texts: list[str]) -> Figures:
     """The texts are sorted by length all at once, which leaves less padding than `predict`'s blocks do."""
     tokenizer, graph = load_tokenizer(export), Exported(export, ["sentence_embedding"])
     encodings, _ = encode_without_offsets(tokenizer, texts, None)
-    batches = [batch for _, batch in padded_batches(tokenizer, encodings, inference_budget(graph))]
+    threads = torch.get_num_threads()
+    budget = TOKENS_PER_THREAD * (1 if side_by_side else threads)
+    batches = [batch for _, batch in padded_batches(tokenizer, encodings, budget)]
+    session = graph.on_one_thread if side_by_side else graph
 
     def run() -> None:
-        for batch in batches:
-            graph(**batch)
+        with ThreadPoolExecutor(threads if side_by_side else 1) as pool:
+            deque(pool.map(lambda batch: session(**batch), batches), maxlen=0)
 
-    graph(**batches[0])
+    session(**batches[0])
     return {"seconds": seconds(run), "tokens_per_row": sum(map(len, encodings)) / len(texts)}
 
 
@@ -121,11 +124,11 @@ def main() -> None:
         if not (export / EXPORT_RECORD).exists():
             transposer("export", options.model, "--out", export, "--int8")
 
-    graph = f"{name}, bare graph, first {first:,} rows"
     jobs: dict[str, Any] = {
-        graph: partial(on_first_rows, partial(time_graph, export), first, root),
-        f"MiniLM, SentenceTransformer.encode, first {first:,} rows": partial(on_first_rows, time_peer, first, root),
+        f"{name}, bare graph, {way}": partial(on_first_rows, partial(time_graph, export, side_by_side), first, root)
+        for way, side_by_side in {"all threads on each batch": False, "a batch on each thread": True}.items()
     }
+    jobs["MiniLM, SentenceTransformer.encode"] = partial(on_first_rows, time_peer, first, root)
     for rows in options.rows:
         for suffix in options.formats:
             for processes in options.processes:
@@ -133,8 +136,6 @@ def main() -> None:
                 jobs[title] = partial(time_predict, export, options.runs / NAME, rows, suffix, processes, root)
     results = run_jobs(jobs, NAME, options)
     for title, result in results.items():
-        if graph in results and "processes" in result:
-            result["share_of_graph"] = result["rows_per_second"] / results[graph]["rows_per_second"]
         print(f"{title}: {result['rows_per_second']:,.0f} rows a second, {result['peak_mib']:,.0f} MiB")
     record(Path(__file__).with_suffix(".json"), results)
 

@@ -19,7 +19,8 @@ from transformers import AutoModel, PreTrainedTokenizerBase
 
 from training.jobs import start_worker
 from training.sources import load
-from transposer_hf.runtime.graphs import GRAPH, Exported, Served, write_graph
+from transposer_hf.runtime.exported import GRAPH, Exported
+from transposer_hf.runtime.graphs import Served, write_graph
 from transposer_hf.runtime.int8 import quantise
 from transposer_hf.storage.loading import load_model, load_tokenizer, resolve_model
 from transposer_hf.tasks import Embedding

@@ -1,4 +1,4 @@
-"""Write the tables and the plot of docs/performance.md, and the costs in docs/pretraining.md, from the JSON files.
+"""Write the tables and the plot of docs/performance.md, and the tables of two other pages, from the JSON files.
 
 Usage: python -m benchmarks.tables
 """
@@ -51,6 +51,12 @@ def long() -> str:
         for title, row in results.items()
     ]
     return f"{markdown_table([['work', 'tokens a second', 'peak GB'], *rows])}\n\nFrom {origin(results.values())}."
+
+
+def large_files(results: Results) -> str:
+    """For docs/predicting.md."""
+    rows = [[title, f"{row['rows_per_second']:,.0f}", f"{row['peak_mib']:,.0f}"] for title, row in results.items()]
+    return f"{markdown_table([['work', 'rows a second', 'peak MiB'], *rows])}\n\nFrom {origin(results.values())}."
 
 
 def gpu(results: Results) -> str:

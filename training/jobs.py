@@ -7,9 +7,8 @@ import platform
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -85,25 +84,6 @@ def run_jobs(jobs: Mapping[str, Job], name: str, options: argparse.Namespace) ->
             for future in [pool.submit(run_job, *task) for task in due]:
                 future.result()
     return {title: json.loads(path.read_text()) for title, path in paths.items() if path.exists()}
-
-
-def with_search(
-    names: Iterable[str],
-    rates: Sequence[float],
-    train: Callable[[str, float, bool], dict[str, Any]],
-    folder: str,
-    options: argparse.Namespace,
-) -> dict[str, Job]:
-    """Run `train(name, rate, briefly)` briefly at each rate, then in full at that of least `loss`. Returns the jobs."""
-    titles = {name: {rate: f"search.{name}.{rate}" for rate in rates} for name in names}
-    jobs: dict[str, Job] = {titles[name][rate]: partial(train, name, rate, True) for name in titles for rate in rates}
-    found = run_jobs(jobs, folder, options)
-    for name, tried in titles.items():
-        if found.keys() >= set(tried.values()):
-            best = min((found[title]["loss"], rate) for rate, title in tried.items())[1]
-            jobs[f"train.{name}"] = partial(train, name, best, False)
-    run_jobs(jobs, folder, options)
-    return jobs
 
 
 def record(path: Path, results: Mapping[str, Any]) -> None:

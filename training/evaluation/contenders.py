@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 
-from torch import nn
+import torch.nn.functional as F
+from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase, set_seed
+from transformers.modeling_outputs import BaseModelOutput
 
 from transposer_hf.engine.task_model import default_pooling, load_for_task
 from transposer_hf.storage.loading import load_config, load_tokenizer
@@ -18,12 +20,26 @@ from ..jobs import TEACHER
 from .windows import WINDOW, PooledBert
 
 
+def pad_every_batch(encoder: Any, length: int) -> None:
+    """FNet has no mask, and its Fourier transform mixes tokens differently at each length, so it knows only one."""
+    forward = encoder.forward
+
+    def padded(input_ids: Tensor, token_type_ids: Tensor | None = None, **_: Any) -> BaseModelOutput:
+        padding = (0, length - input_ids.shape[1])
+        types = None if token_type_ids is None else F.pad(token_type_ids, padding)
+        states = forward(F.pad(input_ids, padding, value=encoder.config.pad_token_id), types)[0]
+        return BaseModelOutput(states[:, : input_ids.shape[1]])
+
+    encoder.forward = padded
+
+
 @dataclass(frozen=True)
 class Contender:
     model: str | Path
     limit: int | None = None  # where texts are cut
     layers: int | None = None
     pooling: str | None = None
+    fixed_length: int | None = None  # that every text is cut or padded to
 
     def finetune(
         self, prepared: Prepared, seed: int, **settings: Any
@@ -41,10 +57,12 @@ class Contender:
             network, tokenizer = PooledBert(self.model, task, pooling), load_tokenizer(self.model)
         else:
             network, tokenizer = load_for_task(task, self.model, layers=self.layers, new_pooling=pooling)
+        if self.fixed_length:
+            pad_every_batch(cast(Any, network).base_model, self.fixed_length)
         with TemporaryDirectory() as folder:
             args = recipe(folder, len(splits["train"]), seed=seed, **settings)
             args.disable_tqdm = True
-            result = fit(network, tokenizer, task, splits, args, limit=self.limit)
+            result = fit(network, tokenizer, task, splits, args, limit=self.fixed_length or self.limit)
         rows = {split: len(table) for split, table in splits.items()}
         kept = {name: result[name] for name in ("scores", "validation", "best_epoch", "cut")}
         return network, tokenizer, kept | {"rows": rows, "epochs": args.num_train_epochs, "bfloat16": args.bf16}

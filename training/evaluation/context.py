@@ -38,6 +38,7 @@ from transposer_hf.workflows.finetune_retrieval import LEARNING_RATE
 
 from ..jobs import TEACHER, Job, run_jobs
 from ..sources import load
+from .control import half_precision
 from .search import PASSAGE_TOKENS, TITLES, paragraph_search, publish, search_data, search_parser, squad_articles
 
 STEPS = {"untrained": 0, "control": 220, "questions": 220, "titles": 600}  # of one document each
@@ -53,17 +54,21 @@ class Reader:
     def __init__(self) -> None:
         self.model, self.tokenizer = load_model(AutoModel, "mini").to(PartialState().device), load_tokenizer("mini")
 
+    def encode(self, **batch: Tensor) -> Any:
+        with half_precision():
+            return self.model(**batch)
+
     def alone(self, texts: Sequence[str]) -> Tensor:
         vectors = []
         for start in range(0, len(texts), 32):
             batch = self.tokenizer(texts[start : start + 32], padding=True, return_tensors="pt").to(self.model.device)
-            vectors.append(Embedding(normalize=True).select(self.model(**batch), batch["attention_mask"]))
+            vectors.append(Embedding(normalize=True).select(self.encode(**batch), batch["attention_mask"]))
         return torch.cat(vectors)
 
     def one_pass(self, passages: Sequence[str]) -> Tensor:
         rows = self.tokenizer(passages).input_ids
         ids = [rows[0][0], *(token for row in rows for token in row[1:-1]), rows[0][-1]]
-        states = self.model(torch.tensor([ids], device=self.model.device))[0][0, 1:-1]  # [L, D]
+        states = self.encode(input_ids=torch.tensor([ids], device=self.model.device))[0][0, 1:-1]  # [L, D]
         return F.normalize(torch.stack([part.sum(0) for part in states.split([len(row) - 2 for row in rows])]))
 
     def split(self, text: str) -> list[str]:

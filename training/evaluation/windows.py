@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from transformers import AutoModel
 from transformers.loss.loss_utils import ForSequenceClassificationLoss
 
-from transposer_hf.storage.loading import load_model
+from transposer_hf.pretraining.sizes import changed
+from transposer_hf.storage.loading import load_config, load_model
 from transposer_hf.tasks import Task
 
 WINDOW = 512  # tokens, with the two special ones
@@ -18,14 +19,14 @@ INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
 
 class PooledBert(nn.Module):
-    """Pools the states of all tokens of all windows, by "mean" or "max". Texts are padded on the right."""
+    """Pools the states of all tokens of all windows, by "mean", "max" or "first". Texts are padded on the right."""
 
     def __init__(self, model: str | Path, task: Task, pooling: str) -> None:
         super().__init__()
-        self.bert = load_model(AutoModel, model, **task.head_options())
-        self.bert.pooler = None
-        self.takes = signature(self.bert.forward).parameters  # FNet has no mask, and ModernBERT no token types
-        config, self.pooling = self.bert.config, pooling
+        self.base_model = load_model(AutoModel, model, config=changed(load_config(model), **task.head_options()))
+        self.base_model.pooler = None
+        self.takes = signature(self.base_model.forward).parameters  # FNet has no mask, and ModernBERT no token types
+        config, self.pooling = self.base_model.config, pooling
         self.dropout = nn.Dropout(DROPOUT)
         self.classifier = nn.Linear(config.hidden_size, config.num_labels)
         nn.init.normal_(self.classifier.weight, std=config.initializer_range)
@@ -44,16 +45,19 @@ class PooledBert(nn.Module):
             texts = [windows(*text) for text in zip(*inputs, strict=True)]
             inputs, counts = [torch.cat(part) for part in zip(*texts, strict=True)], [len(text[0]) for text in texts]
         taken = {name: x for name, x in zip(INPUTS, inputs, strict=True) if name in self.takes}
-        states, real = self.bert(**taken)[0].float(), inputs[1].bool()[..., None]  # [windows, L, D], [windows, L, 1]
+        states = self.base_model(**taken)[0].float()  # [windows, L, D]
+        real = inputs[1].bool()[..., None]  # [windows, L, 1]
         lengths = torch.tensor(counts, device=states.device)
         if self.pooling == "max":
             pooled = torch.segment_reduce(states.masked_fill(~real, -torch.inf).amax(1), "max", lengths=lengths)
+        elif self.pooling == "first":
+            pooled = states[lengths.cumsum(0) - lengths, 0]
         else:
             sums = torch.segment_reduce(torch.cat([states * real, real], 2).sum(1), "sum", lengths=lengths)
             pooled = sums[:, :-1] / sums[:, -1:]
         output = {"logits": self.classifier(self.dropout(pooled))}
         if labels is not None:
-            output["loss"] = ForSequenceClassificationLoss(labels, output["logits"].float(), self.bert.config)
+            output["loss"] = ForSequenceClassificationLoss(labels, output["logits"].float(), self.base_model.config)
         return output
 
 

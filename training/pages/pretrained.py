@@ -14,18 +14,27 @@ from transposer_hf.reports.tables import markdown_table, parameters
 
 from ..evaluation.downstream import BENCHMARKS
 from ..jobs import CARDS
+from ..rates import RATES
 from ..recipes import scratch, translation
 from ..recipes.language import LANGUAGE
-from ..recipes.studies import RATES, SEARCH_SHARE, SIZE, Study
+from ..recipes.studies import SIZE, Study
 from .mini import card_score, task_title
 from .records import Results, by_seed, credits, eval_result, origin, points, recorded
 
 NOT_DISTRIBUTED = "The weights are not distributed: the command below writes them to the folder that these lines open."
-SEARCHED = f"Each model had the same search over the learning rates {', '.join(f'{rate:g}' for rate in RATES)}"
 
 
 def jobs_of(name: str) -> Results:
     return recorded(f"model_cards/{name}/results")
+
+
+def models_of(study: Study) -> list[str]:
+    return [model for model in study.models if f"train.{model}" in jobs_of(study.name)]
+
+
+def searched(name: str) -> str:
+    rates = [rate for rate in RATES if any(title.endswith(f".{rate}") for title in jobs_of(name))]
+    return f"Each model had the same search over the learning rates {', '.join(f'{rate:g}' for rate in rates)}"
 
 
 def curves(study: Study) -> dict[str, np.ndarray]:
@@ -33,7 +42,7 @@ def curves(study: Study) -> dict[str, np.ndarray]:
     jobs, rates = jobs_of(study.name), recorded("benchmarks/pretraining")["tokens_per_second"][study.name]
     return {
         model: np.array([(int(n), int(n) / rates[model] / 60, x) for n, x in jobs[f"train.{model}"]["curve"].items()]).T
-        for model in study.models
+        for model in models_of(study)
     }
 
 
@@ -58,7 +67,7 @@ def plot_losses(study: Study) -> None:
     figure = Figure((10, 4), layout="constrained")
     by_tokens, by_time = figure.subplots(1, 2, sharey=True)
     for number, (model, (tokens, minutes, loss)) in enumerate(curves(study).items()):
-        style = {"label": model, "marker": "osD^v*"[number], "linewidth": 1.2 if number else 3}
+        style = {"label": model, "marker": "osD^v*P"[number], "linewidth": 1.2 if number else 3}
         by_tokens.plot(tokens / 1e6, loss, **style)
         by_time.plot(minutes, loss, **style)
     by_tokens.set(xlabel="million tokens", ylabel=WORDINGS[study.objective].loss)
@@ -74,13 +83,13 @@ def finetuned_scores(task: str, model: str) -> list[float]:
 
 def finetuned() -> str:
     rows = [["model", *map(task_title, scratch.ROWS), "mean"]]
-    for model in scratch.SCRATCH.models:
+    for model in models_of(scratch.SCRATCH):
         scores = [finetuned_scores(task, model) for task in scratch.ROWS]
         rows.append([model, *map(points, scores), points([fmean(map(fmean, scores))])])
     return (
         f"{markdown_table(rows)}\n\nThe mean and standard deviation of {scratch.SEEDS} seeds. Each run is one epoch "
-        f"over about 100,000 tokens, with the same head, {scratch.RECIPE['batch_size']} rows a step and a learning "
-        f"rate of {scratch.RECIPE['learning_rate']:g}, and is scored on up to {scratch.TEST_ROWS:,} test rows. On "
+        f"over about 100,000 tokens, with the same head, {scratch.BATCH_SIZE} rows a step and a learning "
+        f"rate of 0.0005, and is scored on up to {scratch.TEST_ROWS:,} test rows. On "
         "MRPC, always giving the commoner label scores 66.5. FNet stays at chance on the three classification tasks."
     )
 
@@ -101,7 +110,7 @@ def write_study(study: Study, opening: str, results: str, tasks: list[str]) -> N
         "Results": f"![The loss against tokens and against time](loss.png)\n\n{results}",
         "Training": f"The models have {SIZE.layers} layers, {SIZE.width} wide, and feed-forward networks as wide as "
         f"give them the same number of parameters. They share a tokenizer of {SIZE.vocabulary:,} pieces and their "
-        f"batches, of {SIZE.rows} rows of {SIZE.length} tokens. {SEARCHED}, on 1/{SEARCH_SHARE} of the tokens; so "
+        f"batches, of {SIZE.rows} rows of {SIZE.length} tokens. {searched(study.name)}, on 1/20 of the tokens; so "
         f"short a search can miss a model's best rate. From {origin(jobs.values())}, on local copies of these, "
         f"some of them partial:\n\n{credits(['wikipedia', *tasks])}",
         "Limits": f"{wording.limit} {EARLY_LEARNING} With far more text, the order of the models may change.",
@@ -140,7 +149,7 @@ def write_translation() -> None:
         "Results": translations(),
         "Training": f"Encoder and decoder have {shape.num_hidden_layers} layers each, {shape.hidden_size} wide, and "
         f"share {translation.VOCABULARY:,} byte-level pieces. Every model took {translation.STEPS:,} steps of "
-        f"{translation.ROWS} pairs. {SEARCHED}, for {translation.SEARCH_STEPS} steps. The score's signature is "
+        f"{translation.ROWS} pairs. {searched('translation')}, for {translation.SEARCH_STEPS} steps. The score's signature is "
         f"`{hybrid['signature']}`. From {origin(jobs.values())}, on a local copy of:\n\n{credits(['multi30k'])}",
         "Limits": "It knows only short captions of pictures, and its data is for research use only.",
     }

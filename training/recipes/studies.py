@@ -17,29 +17,29 @@ from transposer_hf.pretraining.sizes import SIZES, as_large_as, baseline_of, cha
 from transposer_hf.storage.loading import load_tokenizer
 from transposer_hf.workflows.pretrain import texts_of
 
-from ..jobs import Job, with_search
+from ..jobs import Job
+from ..rates import with_search
 from ..sources import location
 
 SIZE = SIZES["small"]
-RATES = (4e-4, 1e-3, 2.5e-3)
-SEARCH_SHARE = 20  # a run of the search has this many times fewer tokens
 
 
 @dataclass(frozen=True)
 class Study:
     name: str
     objective: str
-    mixers: Mapping[str, str | list[str]]  # of the Transposers, which run beside every baseline of the objective
+    transposers: Mapping[str, Mapping[str, Any]]  # each one's config fields. They run beside the objective's baselines
     tokens: int
+    search_tokens: int  # in each run of the search for a learning rate
 
     @property
     def models(self) -> list[str]:
-        return [*self.mixers, *OBJECTIVES[self.objective].baselines]
+        return [*self.transposers, *OBJECTIVES[self.objective].baselines]
 
     def config(self, model: str, tokenizer: PreTrainedTokenizerBase) -> PreTrainedConfig:
         goal, ours = OBJECTIVES[self.objective], for_tokenizer(SIZE.config(), tokenizer)
-        if model in self.mixers:
-            return as_large_as(ours, changed(ours, mixers=self.mixers[model]), goal.model)
+        if model in self.transposers:
+            return as_large_as(ours, changed(ours, **self.transposers[model]), goal.model)
         return baseline_of(ours, model, goal, tokenizer, SIZE.length)
 
     def tokenizer(self, options: argparse.Namespace) -> Path:
@@ -57,7 +57,7 @@ class Study:
                 location("wikipedia", options.data_root),
                 out,
                 objective=self.objective,
-                tokens=self.tokens // (SEARCH_SHARE if briefly else 1),
+                tokens=self.search_tokens if briefly else self.tokens,
                 config=self.config(model, load_tokenizer(words)),
                 tokenizer=words,
                 learning_rate=rate,
@@ -70,4 +70,4 @@ class Study:
 
     def run(self, options: argparse.Namespace) -> dict[str, Job]:
         self.tokenizer(options)  # once, before the workers want it
-        return with_search(self.models, RATES, partial(self.train, options), self.name, options)
+        return with_search(self.models, partial(self.train, options), self.name, options)

@@ -32,9 +32,9 @@ from transposer_hf.pretraining.packing import train_tokenizer
 from transposer_hf.pretraining.sizes import as_large_as, changed, for_tokenizer
 from transposer_hf.storage.loading import load_tokenizer
 
-from ..jobs import CARDS, parser, record, run_jobs, with_search
+from ..jobs import CARDS, parser, record, run_jobs
+from ..rates import with_search
 from ..sources import load
-from .studies import RATES
 
 SHAPE = TransposerConfig(
     hidden_size=256, num_hidden_layers=3, intermediate_size=512, num_heads=8, num_slots=32, type_vocab_size=0
@@ -113,9 +113,9 @@ def train(options: argparse.Namespace, name: str, rate: float, briefly: bool) ->
 def main() -> None:
     options = parser(__doc__).parse_args()
     shared_tokenizer(options)  # once, before the workers want it
-    jobs = with_search(MODELS, RATES, partial(train, options), "translation", options)
+    jobs = with_search(MODELS, partial(train, options), "translation", options)
     # At the rate that the search chose, the pure model ends up ignoring its source. Both of its runs are reported.
-    jobs["retry.pure"] = partial(train, options, "pure", RATES[1], False)
+    jobs["retry.pure"] = partial(train, options, "pure", 1e-3, False)
     record(CARDS / "translation" / "results.json", run_jobs(jobs, "translation", options))
 
 

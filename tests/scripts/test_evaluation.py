@@ -1,0 +1,67 @@
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+from transformers import AutoConfig, AutoModel
+
+from training.evaluation import ablations, defaults, downstream, embeddings, long_text, nano, passages
+from training.evaluation.contenders import pad_every_batch
+from training.jobs import ROOT
+from training.pages import __main__ as pages
+from training.sources import load
+
+from .tiny_data import ROWS
+
+
+def test_ablations(run):
+    found = run(ablations, "model_cards/ablations/results.json", "--only", r"same\.0", FIT_STEPS=2, RECALL_STEPS=2)
+    assert found["fit.no-same.0"]["error"] > 0 and found["recall.no-same.0"]["accuracy"].keys() == {"256", "4096"}
+
+
+def test_the_defaults_of_finetune(run):
+    cases = {"many": ("SST-2", partial(load, "sst2"))}
+    found = run(defaults, "model_cards/mini/defaults.json", CASES=cases)["many.mini"]
+    assert found["scores"].keys() == {"mini", "tfidf"} and found["rows"]["test"] == ROWS
+
+
+def test_fine_tuning_on_public_tasks(run):
+    found = run(downstream, "model_cards/mini/downstream.json", "--only", r"(imdb|conll2003)\.(mini|t[a-z-]+)\.0")
+    assert len(found) == 7 and "f1" in found["conll2003.teacher.0"]["scores"]
+
+
+def test_embeddings(run):
+    found = run(embeddings, "model_cards/mini/embeddings.json", "--only", "mini|teacher")
+    assert len(found) == 8 and found["scifact.mini"]["score"] == pytest.approx(1)
+
+
+def test_one_deciding_sentence(run):
+    articles = {split: range(start, ROWS, 3) for start, split in enumerate(long_text.ARTICLES)}
+    sizes = {"ARTICLES": articles, "DOCUMENTS": 40, "TESTS": {600: 2}, "SHORT": (4, 8), "LONG": (8, 16)}
+    found = run(long_text, "model_cards/mini/long_text.json", "--only", r"max\..*0", **sizes)
+    assert [list(result["accuracy"]) for result in found.values()] == [["600"], ["600"]]
+
+
+def test_the_scores_of_nano(run):
+    found = run(nano, "model_cards/nano/scores.json", "--only", r"^(stsb|qmsum|banking77|tuned-sst2)\.nano$")
+    assert len(found) == 4 and found["qmsum.nano"]["score"] == pytest.approx(1)
+
+
+def test_passages_among_others(run):
+    found = run(passages, "model_cards/mini/passages.json", MOST_ARTICLES=0, LENGTHS=(128, 512))["cosines"]
+    assert all(cosines["128"] == pytest.approx(1) and cosines["512"] < 1 for cosines in found.values())
+
+
+def test_the_cards_are_those_that_the_records_give(run):
+    run(pages, None, data=False)
+    for page in [Path("README.md"), *Path("model_cards").rglob("*.md")]:
+        assert page.read_text(encoding="utf-8") == (ROOT / page).read_text(encoding="utf-8"), page
+
+
+def test_a_padded_fnet_gives_a_text_the_same_states_in_any_batch():
+    shape = {"vocab_size": 9, "hidden_size": 8, "num_hidden_layers": 1, "intermediate_size": 8, "pad_token_id": 0}
+    model = AutoModel.from_config(AutoConfig.for_model("fnet", **shape)).eval()
+    expected = model(torch.tensor([[4, 5, 0, 0, 0, 0]]))[0][0, :2]
+    pad_every_batch(model, 6)
+    for batch in ([[4, 5]], [[4, 5, 0], [6, 7, 8]]):
+        torch.testing.assert_close(model(torch.tensor(batch))[0][0, :2], expected)
