@@ -50,7 +50,7 @@ def test_the_table_of_scores(run):
 
 
 def test_fine_tuning_on_nfcorpus(run):
-    assert run(nfcorpus, "nfcorpus", "--only", "mini.one")["mini.one-epoch"]["queries"]["test"] == 10
+    assert run(nfcorpus, "nfcorpus", "--only", "mini")["mini.1"]["queries"]["test"] == 10
     assert "| mini | 1 | 100.0 | 100.0 | 100.0 |" in search.PAGE.read_text()
 
 

@@ -1,8 +1,8 @@
 """Fine-tune `mini` and its teacher for retrieval on NFCorpus. Writes model_cards/search/nfcorpus.json and its table.
 
-Jobs are named `MODEL.RECIPE`. Each records how long all of `finetune` took, so run them alone and without a stop.
+Jobs are named `MODEL.EPOCHS`. Each records how long all of `finetune` took, so run them alone and without a stop.
 
-Usage: python -m training.evaluation.nfcorpus [--only PATTERN] [--documents N]
+Usage: python -m training.evaluation.nfcorpus [--only PATTERN] [--documents N] [--epochs N]
 """
 
 import argparse
@@ -20,7 +20,6 @@ from ..sources import load
 from .search import publish, search_parser
 
 MODELS = {"mini": "mini", "MiniLM": TEACHER}
-EPOCHS = {"one-epoch": 1, "default": None}
 
 
 def write_beir(folder: Path, root: Path | None, documents: int | None) -> Path:
@@ -32,11 +31,11 @@ def write_beir(folder: Path, root: Path | None, documents: int | None) -> Path:
     return folder
 
 
-def run(model: str, recipe: str, options: argparse.Namespace) -> dict[str, Any]:
+def run(model: str, options: argparse.Namespace) -> dict[str, Any]:
     with TemporaryDirectory() as temporary:
         data = write_beir(Path(temporary, "nfcorpus"), options.data_root, options.documents)
-        out, start = options.runs / "nfcorpus" / f"{model}.{recipe}", time.monotonic()
-        results = finetune(data, out, model=MODELS[model], epochs=EPOCHS[recipe], overwrite=True)
+        out, start = options.runs / "nfcorpus" / model, time.monotonic()
+        results = finetune(data, out, model=MODELS[model], epochs=options.epochs, overwrite=True)
     return results | {"seconds": time.monotonic() - start}
 
 
@@ -50,10 +49,10 @@ def table(results: dict[str, Any]) -> Rows:
 
 
 def main() -> None:
-    options = search_parser(__doc__).parse_args()
-    jobs: dict[str, Job] = {
-        f"{model}.{recipe}": partial(run, model, recipe, options) for recipe in EPOCHS for model in MODELS
-    }
+    command = search_parser(__doc__)
+    command.add_argument("--epochs", type=int, default=1, metavar="N", help="default: 1")
+    options = command.parse_args()
+    jobs: dict[str, Job] = {f"{model}.{options.epochs}": partial(run, model, options) for model in MODELS}
     publish("nfcorpus", run_jobs(jobs, "nfcorpus", options), table)
 
 

@@ -149,8 +149,9 @@ def write_translation() -> None:
         "Results": translations(),
         "Training": f"Encoder and decoder have {shape.num_hidden_layers} layers each, {shape.hidden_size} wide, and "
         f"share {translation.VOCABULARY:,} byte-level pieces. Every model took {translation.STEPS:,} steps of "
-        f"{translation.ROWS} pairs. {searched('translation')}, for {translation.SEARCH_STEPS} steps. The score's signature is "
-        f"`{hybrid['signature']}`. From {origin(jobs.values())}, on a local copy of:\n\n{credits(['multi30k'])}",
+        f"{translation.ROWS} pairs. {searched('translation')}, for {translation.SEARCH_STEPS} steps. The score's "
+        f"signature is `{hybrid['signature']}`. From {origin(jobs.values())}, on a local copy of:"
+        f"\n\n{credits(['multi30k'])}",
         "Limits": "It knows only short captions of pictures, and its data is for research use only.",
     }
     score = eval_result("translation", "multi30k", "Multi30k test", "sacrebleu", round(hybrid["test_bleu"], 1))
