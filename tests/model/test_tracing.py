@@ -43,5 +43,6 @@ def test_compiles_as_one_graph():
 
 @pytest.mark.filterwarnings("ignore")
 def test_torchscript_tracing_is_refused():
+    """Since torch dropped `jit.trace`, only the old ONNX exporter traces, in this way."""
     with pytest.raises(RuntimeError, match=r"torch\.export"):
-        torch.jit.trace(build(), texts(5)[0][None], strict=False)
+        torch.jit.ONNXTracedModule(build(), strict=False)(texts(5)[0][None])

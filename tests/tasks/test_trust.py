@@ -31,7 +31,7 @@ def test_the_figures_by_class_are_scikit_learns():
     scores = random.random(200)
     details = Classification(names).details(list(zip(found, scores, strict=True)), true)
 
-    expected = np.transpose(precision_recall_fscore_support(true, found, zero_division=0))
+    expected = np.transpose(precision_recall_fscore_support(true, found, average=None, zero_division=0))
     np.testing.assert_allclose([list(details["by_class"][name].values()) for name in names], expected)
     matrix = np.zeros((3, 3))
     for cell in details["confusion"]:

@@ -17,7 +17,7 @@ REPO = r"(?P<repo>[\w.-]+/[\w.-]+)"
 class Repository:
     private: bool
     files: dict[str, bytes] = field(default_factory=dict)
-    parquet_copy: "Repository | None" = None  # its branch refs/convert/parquet
+    parquet_copy: Repository | None = None  # its branch refs/convert/parquet
 
     @property
     def commit(self):

@@ -26,7 +26,7 @@ def data(classes, rows, noise):
 
 @pytest.mark.parametrize(
     ("limit", "classifier"),
-    [(10**6, LogisticRegression(C=10, max_iter=1000)), (0, LinearSVC(dual=True, tol=1e-4, random_state=0))],
+    [(10**6, LogisticRegression(alpha=0.1, max_iter=1000)), (0, LinearSVC(dual=True, tol=1e-4, random_state=0))],
 )
 def test_the_score_is_scikit_learns(monkeypatch, limit, classifier):
     monkeypatch.setattr(tfidf, "MULTINOMIAL_MAX_WEIGHTS", limit)

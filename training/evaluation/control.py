@@ -1,7 +1,6 @@
 """Ways to get a model's results sooner. The control is another architecture with the Transposer's linear kernels."""
 
 import copy
-from typing import TypeVar
 
 import torch
 from accelerate import PartialState
@@ -10,15 +9,13 @@ from torch import Tensor, nn
 from transposer_hf.engine.arguments import has_bf16
 from transposer_hf.model.mixers_transposer import Linear
 
-Model = TypeVar("Model", bound=nn.Module)
-
 
 class ControlLinear(Linear):
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
 
 
-def control(model: Model) -> Model:
+def control[Model: nn.Module](model: Model) -> Model:
     model = copy.deepcopy(model)
     for module in model.modules():
         if type(module) is nn.Linear:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +38,7 @@ WAYS = {"whole": None, "passages": PASSAGE_TOKENS}
 DOCUMENTS = {"qmsum": QMSUM_MEETINGS, "summscreen": 100, "squad": 48}  # a sample of episodes, and all articles
 TITLES = {"qmsum": "QMSum", "summscreen": "SummScreen", "squad": "SQuAD"}
 
-Article: TypeAlias = dict[str, list[str]]  # the paragraphs in their order, each with its questions
+type Article = dict[str, list[str]]  # the paragraphs in their order, each with its questions
 
 
 def squad_articles(split: str, root: Path | None) -> list[Article]:
@@ -61,7 +61,7 @@ def search_data(name: str, options: argparse.Namespace) -> tuple[list[Query], li
         return paragraph_search(squad_articles("validation", options.data_root)[:count])
     queries, documents, relevance = search_set(name, "test", options.data_root, count)
     relevant = [{int(column): float(row[column]) for column in np.flatnonzero(row)} for row in relevance]
-    return list(map(Query, queries, relevant)), documents
+    return list(map(Query, queries, relevant, strict=True)), documents
 
 
 def saved_model(name: str, options: argparse.Namespace) -> str | Path:

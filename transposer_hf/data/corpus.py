@@ -31,7 +31,7 @@ class Source:
         passages = (found.strip() for row in rows for text in row if text for found in PASSAGE.findall(text))
         return cls(list(dict.fromkeys(passages)), [(text, pair) for text, pair in rows if text and pair])
 
-    def without(self, passages: set[str]) -> "Source":
+    def without(self, passages: set[str]) -> Source:
         pairs = [pair for pair in self.pairs if passages.isdisjoint(Source.from_rows([pair]).passages)]
         return Source([passage for passage in self.passages if passage not in passages], pairs)
 
@@ -52,7 +52,7 @@ class Corpus:
                 digest.update(passage.encode(errors="replace"))
         return digest.hexdigest()
 
-    def hold_back(self) -> tuple["Corpus", "Corpus"]:
+    def hold_back(self) -> tuple[Corpus, Corpus]:
         """A corpus to train on, and a twentieth that shares no passage with it."""
         passages = {passage for source in self.sources for passage in source.passages}
         if len(passages) < FEWEST_PASSAGES:

@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 BLOCK_ROWS = 8192  # enough that short texts, sorted by length, fill batches with little padding
 BLOCK_CHARACTERS = 4_000_000
 
 
 @dataclass(frozen=True)
-class Reread(Generic[T]):
+class Reread[T]:
     """Like a list, it can be iterated many times. Each time, `read` produces the items anew."""
 
     read: Callable[[], Iterator[T]]
@@ -20,7 +17,7 @@ class Reread(Generic[T]):
         return self.read()
 
 
-def in_blocks(
+def in_blocks[T](
     items: Iterable[T], size: Callable[[T], int], max_size: int = BLOCK_CHARACTERS, rows_each: int = 1
 ) -> Iterator[list[T]]:
     """Lists of consecutive items. A list ends once it has `BLOCK_ROWS` rows, or its sizes add up to `max_size`."""

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from datasets import Dataset, DatasetDict
 from datasets.fingerprint import Hasher
@@ -15,7 +15,7 @@ from .formats import Blocks
 from .names import split_of
 from .sources import name_splits, read, read_splits
 
-Data: TypeAlias = str | Path | DatasetDict | Dataset
+type Data = str | Path | DatasetDict | Dataset
 
 
 def data_name(data: Data) -> str:

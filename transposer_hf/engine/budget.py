@@ -27,7 +27,7 @@ WARMUP = 0.04  # of the budget
 class Budget(Progress):
     """Shows how much of the budget is spent, and stops when all of it is."""
 
-    def __init__(self, trainer: "BudgetTrainer", title: str) -> None:
+    def __init__(self, trainer: BudgetTrainer, title: str) -> None:
         super().__init__(title)
         self.trainer = trainer
 

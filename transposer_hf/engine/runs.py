@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from accelerate import PartialState
@@ -28,7 +28,6 @@ DELIVERED = "delivered"  # says that the model in the output folder is this run'
 
 RESULTS = "results.json"
 MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", RESULTS, "README.md")
-T = TypeVar("T")
 
 
 def fingerprint(*parts: object) -> str:
@@ -92,7 +91,7 @@ class Run:
     def __exit__(self, *_: object) -> None:
         self.unlock()
 
-    def on_main(self, function: Callable[[], T]) -> T:
+    def on_main[T](self, function: Callable[[], T]) -> T:
         """Call it in the main process while the others wait. All of them get its result, or an error."""
         try:
             result = function() if self.is_main else None

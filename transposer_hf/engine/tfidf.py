@@ -40,7 +40,7 @@ def fit_tfidf(task: Task, splits: DatasetDict) -> dict[str, Any]:
     test_seconds = time.perf_counter() - test_start
 
     if len(classes) * max(train.shape) <= MULTINOMIAL_MAX_WEIGHTS:
-        name, classifier = "logistic regression", LogisticRegression(C=10, max_iter=1000).fit(train, targets)
+        name, classifier = "logistic regression", LogisticRegression(alpha=0.1, max_iter=1000).fit(train, targets)
         test_start = time.perf_counter()
         chosen, outputs = classifier.predict(test), len(classifier.coef_)
         test_seconds += time.perf_counter() - test_start

@@ -101,7 +101,7 @@ class Clock(TrainerCallback):
 class CompleteCheckpoint(TrainerCallback):
     """Marks a checkpoint as complete once every process has written its part, and only then removes the one before."""
 
-    def __init__(self, trainer: "ResumableTrainer") -> None:
+    def __init__(self, trainer: ResumableTrainer) -> None:
         self.trainer = trainer
 
     def on_save(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:

@@ -58,7 +58,7 @@ class Batch(Groups):
     def __init__(self, words: Tensor, mask: Tensor | None, config: TransposerConfig, dtype: torch.dtype) -> None:
         """`words` are ids [B, L] or embeddings [B, L, D]; `mask` [B, L] is nonzero at real tokens."""
         if torch.jit.is_tracing():
-            raise RuntimeError("`torch.jit.trace` would freeze this batch's padding and words. Use `torch.export`.")
+            raise RuntimeError("TorchScript would freeze this batch's padding and words. Use `torch.export`.")
         count, length = words.shape[:2]
         self.config, self.dtype, self.padding_share = config, dtype, 0.0
         self.order: Tensor | None = None  # [B] the texts as the groups hold them, if that is another order

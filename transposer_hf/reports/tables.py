@@ -16,7 +16,9 @@ def escape(text: str) -> str:
 def text_table(rows: Rows) -> str:
     rows = [[one_line(cell) for cell in row] for row in rows]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)
+    return "\n".join(
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths, strict=True)]) for name, *cells in rows
+    )
 
 
 def markdown_table(rows: Rows) -> str:

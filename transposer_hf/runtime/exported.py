@@ -32,7 +32,7 @@ class Exported(nn.Module):
         return sum(path.stat().st_size for path in self.folder.glob(f"{GRAPH}*")) <= SMALL_GRAPH_BYTES
 
     @cached_property
-    def on_one_thread(self) -> "Exported":
+    def on_one_thread(self) -> Exported:
         """The same graph, for several threads to run at once with a batch each."""
         return Exported(self.folder, self.outputs, threads=1)
 

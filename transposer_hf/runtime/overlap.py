@@ -2,13 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
-def run_overlapped(
+def run_overlapped[Item, Result](
     items: Iterator[Item], compute: Callable[[Item], Result], write: Callable[[Item, Result], None]
 ) -> None:
     """Compute each item in this thread, while the next is read and the one before is written.

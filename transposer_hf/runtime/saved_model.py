@@ -29,8 +29,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 ROWS, CHARACTERS = 2048, 2_000_000  # the most that are read, sorted by length, and written at a time
-# How far a graph without checksums may be from its weights, as a share of how much the outputs vary between texts.
-FLOAT32_TOLERANCE, INT8_TOLERANCE = 1e-3, 0.2
+# How far a graph without checksums may be from its weights: a share of how much the outputs vary between texts, and a
+# share of their size, since they hardly vary for a model that does not know the texts' words.
+FLOAT32_TOLERANCES, INT8_TOLERANCES = (1e-3, 1e-5), (0.2, 1e-3)
 STALE_GRAPH = "%s runs from its weights and not from model.onnx, because %s. Export it again."
 
 
@@ -44,7 +45,7 @@ def block_slices(sizes: Iterable[int]) -> Iterator[slice]:
 class SavedModel:
     """What `Predictor` and `Embedder` share. A model from `export` runs as its graph."""
 
-    task: "Task | None" = None
+    task: Task | None = None
     postprocessor: Postprocessor
 
     def __init__(self, model: str | Path, command: str, prompt: str | None = None) -> None:
@@ -120,16 +121,16 @@ class SavedModel:
         mask, output = batch["attention_mask"], self.load_weights()(**batch)
         try:
             found = self.postprocessor.select(graph(**batch), mask)
-        except (KeyError, InvalidArgument):  # the graph has other inputs, another head or a smaller vocabulary
+        except KeyError, InvalidArgument:  # the graph has other inputs, another head or a smaller vocabulary
             return False
         expected = self.postprocessor.select(output, mask)
         if found.shape != expected.shape:
             return False
         if expected.ndim == 3:  # a row for each real token
             found, expected = found[mask.bool()], expected[mask.bool()]
-        tolerance = INT8_TOLERANCE if record["int8"] else FLOAT32_TOLERANCE
-        spread, rounding = (expected - expected.mean(0)).norm(), 1e-5 * expected.norm()
-        return bool((found - expected).norm() <= tolerance * spread + rounding)
+        of_spread, of_size = INT8_TOLERANCES if record["int8"] else FLOAT32_TOLERANCES
+        allowed = of_spread * (expected - expected.mean(0)).norm() + of_size * expected.norm()
+        return bool((found - expected).norm() <= allowed)
 
     def __call__(self, rows: Sequence[tuple[Text, str | None]]) -> list[tuple[Any, ...]]:
         """The postprocessor's outputs for each text and its pair."""

@@ -66,9 +66,9 @@ class Regression(Task):
     @classmethod
     def from_cells(cls, cells: Sequence[Any], names: Sequence[str] = ()) -> Self:
         numbers = np.array([as_number(cell) for cell in cells], float)
-        if np.isnan(numbers).any():
+        if missing := np.flatnonzero(np.isnan(numbers)).tolist():
             raise ValueError(
-                f"Regression needs numbers, but one label is {quoted(cells[np.isnan(numbers).argmax()])}. Write plain "
+                f"Regression needs numbers, but one label is {quoted(cells[missing[0]])}. Write plain "
                 "numbers without units, or pass --task classification if the labels are classes."
             )
         return cls(["value"], float(numbers.mean()), float(numbers.std()) or 1.0)

@@ -1,7 +1,7 @@
 """A table's cells as the texts and labels that a task takes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from datasets import ClassLabel, Dataset
 
@@ -14,7 +14,7 @@ from .token_classification import as_words
 # How spreadsheets, R, pandas and people write "no value".
 MISSING_MARKERS = {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?"}
 
-Inputs: TypeAlias = tuple[Any, str | None]  # a row's text, and its pair if there is such a column
+type Inputs = tuple[Any, str | None]  # a row's text, and its pair if there is such a column
 
 
 def select_texts(table: Dataset, names: Sequence[str]) -> Dataset:

@@ -128,7 +128,7 @@ def evaluate(
         raise ValueError(f"No row of {source} has both a text and a label. Choose columns with --text and --label.")
 
     on_rows = partial(score, rows=rows, columns=labelled_columns(columns))
-    figures, predictions = zip(*map(on_rows, predictors, tasks), strict=True)
+    figures, predictions = zip(*map(on_rows, predictors, tasks, strict=True), strict=True)
     results: dict[str, Any] = {
         "task": tasks[0].name,
         "data": source,
@@ -140,5 +140,5 @@ def evaluate(
         "models": dict(zip(("model", "baseline"), figures, strict=False)),
     }
     if baseline and not isinstance(tasks[0], Regression):
-        results["agreement"] = fmean(map(eq, *predictions))
+        results["agreement"] = fmean(map(eq, *predictions, strict=True))
     return results

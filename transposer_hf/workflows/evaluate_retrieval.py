@@ -75,7 +75,7 @@ def evaluate_retrieval(
     for role, embedder in zip(("model", "baseline"), embedders, strict=False):
         rankings[role], models[role] = Searcher(embedder, documents, passages).search(queries)
     rankings["bm25"], models["bm25"] = search_bm25(queries, documents)
-    fused, model = list(map(fuse, rankings["model"], rankings["bm25"])), models["model"]
+    fused, model = list(map(fuse, rankings["model"], rankings["bm25"], strict=True)), models["model"]
     seconds = model["seconds"] + models["bm25"]["seconds"]
     models["hybrid"] = figures(f"{model['name']} + BM25", fused, queries, len(documents), seconds, model["cut"])
     return {

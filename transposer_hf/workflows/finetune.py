@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments, set_seed
 
@@ -45,7 +45,7 @@ RANDOM_START_LEARNING_RATE = 5e-4
 BATCH_SIZE = 32
 WARMUP = 0.1
 
-Loaded: TypeAlias = tuple[PreTrainedModel, PreTrainedTokenizerBase]
+type Loaded = tuple[PreTrainedModel, PreTrainedTokenizerBase]
 
 
 def default_epochs(rows: int, batch_size: int = BATCH_SIZE) -> int:

@@ -54,7 +54,7 @@ def validate(model: Any, options: argparse.Namespace) -> dict[str, float]:
     def embed(texts: Sequence[str]) -> np.ndarray:
         order, vectors = np.argsort([len(text) for text in texts]), []
         for rows in np.array_split(order, len(order) // 16 + 1):
-            inputs = tokenizer([texts[row] for row in rows], padding=True, truncation=True, max_length=256)
+            inputs = tokenizer([texts[row] for row in rows.tolist()], padding=True, truncation=True, max_length=256)
             inputs = inputs.convert_to_tensors("pt").to(model.device)
             vectors.append(F.normalize((model(**inputs)[0] * inputs.attention_mask[..., None]).sum(1)))
         return torch.cat(vectors).cpu().numpy()[np.argsort(order)]

@@ -31,7 +31,7 @@ def only_table(file: File, suffixes: Container[str]) -> Iterator[File]:
                 path = Path(folder, f"table{Path(name).suffix}")
                 with archive.open(name) as packed, path.open("wb") as unpacked:
                     shutil.copyfileobj(packed, unpacked)
-        except (BadZipFile, EOFError, RuntimeError, zlib.error):
+        except BadZipFile, EOFError, RuntimeError, zlib.error:
             raise ValueError(f"{file} is damaged, locked or not a zip file. Unpack it, and name its table.") from None
         yield replace(file, path=path, name=f"{name} in {file}")
 

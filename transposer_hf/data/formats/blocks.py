@@ -53,7 +53,7 @@ class Blocks:
         )
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Blocks"]) -> Self:
+    def concatenate(cls, parts: Sequence[Blocks]) -> Self:
         if all(part.records is not None for part in parts):
             return cls.from_records(Reread(lambda: chain.from_iterable(part.records or () for part in parts)))
         schema = pa.unify_schemas([part.schema for part in parts], promote_options="permissive")

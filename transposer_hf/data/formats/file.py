@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import webencodings
 
-from ..streams import Reread, T
+from ..streams import Reread
 from .limits import MIB, check_expansion
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -46,7 +46,7 @@ class File:
     def suffix(self) -> str:
         return format_of(self.path)
 
-    def repeatable(self, read: Callable[[], Iterator[T]]) -> Iterable[T]:
+    def repeatable[T](self, read: Callable[[], Iterator[T]]) -> Iterable[T]:
         """What `read` gives, to iterate many times. It is read only once if the table goes into memory anyway."""
         return Reread(read) if self.verbatim else list(read())
 

@@ -43,7 +43,7 @@ def _move_spans(cell: str, edits: list[tuple[str, str]]) -> str:
             fits = all(old[span["start"] : span["end"]] == span["text"] for span in spans)
             shift = len(new) - len(old)
             moved = [span | {"start": span["start"] + shift, "end": span["end"] + shift} for span in spans]
-        except (ValueError, KeyError, TypeError, RecursionError):
+        except ValueError, KeyError, TypeError, RecursionError:
             return cell
         if fits and all(span["start"] >= 0 for span in moved):
             return json.dumps(moved, ensure_ascii=False)

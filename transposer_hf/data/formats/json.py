@@ -9,13 +9,14 @@ from typing import Any, BinaryIO
 from . import annotations as annotation_formats
 from .blocks import Blocks
 from .file import File
-from .limits import MAX_JSON_KEYS, check_padding
+from .limits import MAX_JSON_DEPTH, MAX_JSON_KEYS, check_padding
 from .table import Record, Table
-from .values import as_json, typed
+from .values import as_json, nested_in, typed
 
 DECODER = json.JSONDecoder(strict=False)  # allows a tab or a line break inside a string
 WHITESPACE = re.compile(r"\s*")
 CHUNK_LINES = 1000  # parsed at a time where documents span several lines
+TOO_DEEP = f"{{}} has lists or objects nested more than {MAX_JSON_DEPTH} deep. Flatten them."
 
 
 def read(file: File) -> Blocks:
@@ -26,13 +27,22 @@ def read(file: File) -> Blocks:
             return Blocks.from_records(list(_records(_rows_of(first[0], file), file)))
         return Blocks.from_records(file.repeatable(lambda: _records(_documents(file), file)))
     except RecursionError:
-        raise ValueError(f"{file} has lists or objects nested about 1,000 deep. Flatten them.") from None
+        raise ValueError(TOO_DEEP.format(file)) from None
+
+
+def _check_depth(row: Any, file: File) -> None:
+    level = [[row]]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        if not (level := nested_in(level)):
+            return
+    raise ValueError(TOO_DEEP.format(file))
 
 
 def _records(rows: Iterable[Any], file: File) -> Iterator[Record]:
     keys: set[str] = set()
     number = cells = 0
     for number, row in enumerate(rows, 1):
+        _check_depth(row, file)
         record = {"text": row} if isinstance(row, str) else row
         if not isinstance(record, dict):
             raise ValueError(

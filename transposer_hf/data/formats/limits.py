@@ -5,6 +5,7 @@ MAX_EXPANSION = 100  # text compresses 3 to 10 times, and a sheet's XML about 15
 ALWAYS_UNPACKED_BYTES = 8 * MIB  # this much may be unpacked from a file of any size
 MAX_ROW_LINES = 200_000  # of a CSV row, so that a quote which is never closed cannot swallow the whole file
 MAX_JSON_KEYS = 2000
+MAX_JSON_DEPTH = 40  # of lists and objects in a row
 MAX_SHEET_CELLS = 20_000_000
 MAX_WORKBOOK_BYTES = 1024 * MIB  # unpacked; known at once, where counting the cells takes minutes
 MAX_PADDING_CELLS = 20_000_000

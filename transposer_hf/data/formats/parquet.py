@@ -40,7 +40,7 @@ def _open(file: File) -> Iterator[pq.ParquetFile]:
             yield parquet
     except PermissionError:
         raise
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError:
         raise ValueError(f"{file} is damaged or is not a Parquet file. Save or download it again.") from None
 
 

@@ -31,25 +31,25 @@ class Table:
     def names(self) -> list[str]:
         return list(self.arrow.column_names)
 
-    def slice(self, start: int, length: int) -> "Table":
+    def slice(self, start: int, length: int) -> Table:
         return Table(self.arrow.slice(start, length), self.records and self.records[start : start + length])
 
-    def take(self, rows: list[int]) -> "Table":
+    def take(self, rows: list[int]) -> Table:
         return Table(self.arrow.take(pa.array(rows, pa.int64())), self.records and [self.records[row] for row in rows])
 
-    def expanded(self) -> "Table":
+    def expanded(self) -> Table:
         """With plain values in categorical columns. Even one row of such a column holds all of its categories."""
         schema = self.arrow.schema
         fields = [x.with_type(x.type.value_type) if pa.types.is_dictionary(x.type) else x for x in schema]
         return Table(self.arrow.cast(pa.schema(fields, schema.metadata)), self.records)
 
-    def without(self, names: Sequence[str]) -> "Table":
+    def without(self, names: Sequence[str]) -> Table:
         arrow = self.arrow.drop_columns([name for name in self.names if name in names])
         if self.records is None:
             return Table(arrow)
         return Table(arrow, [{name: row[name] for name in row if name not in names} for row in self.records])
 
-    def with_columns(self, added: pa.Table) -> "Table":
+    def with_columns(self, added: pa.Table) -> Table:
         schema = pa.schema([*self.arrow.schema, *added.schema], self.arrow.schema.metadata)
         arrow = pa.Table.from_arrays([*self.arrow.columns, *added.columns], schema=schema)
         if self.records is None:

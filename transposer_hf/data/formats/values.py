@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any
 
 import pyarrow as pa
 
@@ -15,7 +15,7 @@ from .limits import MAX_PADDING_CELLS
 MAX_STRUCT_FIELDS = 200  # objects with more distinct keys are dictionaries, such as word counts, and not records
 CONVERSION_ERRORS = (pa.ArrowException, OverflowError, UnicodeError)
 
-ColumnType: TypeAlias = pa.DataType | None  # None for mixed types, which become text as they would in a CSV file
+type ColumnType = pa.DataType | None  # None for mixed types, which become text as they would in a CSV file
 
 
 class SheetCell(str):
@@ -94,8 +94,13 @@ def _fits_structs(values: list[Any]) -> bool:
         keys = set().union(*(value for value in values if isinstance(value, dict)))
         if _has_too_many_keys(len(keys), len(values)):
             return False
-        values = [part for value in values for part in _parts(value) if isinstance(part, dict | list)]
+        values = nested_in(values)
     return True
+
+
+def nested_in(values: list[Any]) -> list[Any]:
+    """The lists and objects that lie directly in these lists and objects."""
+    return [part for value in values for part in _parts(value) if isinstance(part, dict | list)]
 
 
 def _parts(value: Any) -> Any:
@@ -138,7 +143,7 @@ def as_json(value: Any) -> str:
     """Valid JSON, with every digit of a decimal. NaN is null, and other values that JSON lacks are strings."""
     try:
         return json.dumps(value, ensure_ascii=False, allow_nan=False)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     if isinstance(value, dict):
         return "{" + ", ".join(f"{as_json(as_text(key))}: {as_json(part)}" for key, part in value.items()) + "}"

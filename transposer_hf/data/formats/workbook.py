@@ -77,13 +77,13 @@ def _open(file: File) -> Iterator[Any]:
     with file.path.open("rb") as stream:
         try:
             archive = ZipFile(stream)
-        except (BadZipFile, NotImplementedError, ValueError, OSError):
+        except BadZipFile, NotImplementedError, ValueError, OSError:
             raise DamagedWorkbookError(file) from None
         if unpacked_size(file, archive) > MAX_WORKBOOK_BYTES:
             raise ValueError(f"{file} unpacks to more than {MAX_WORKBOOK_BYTES // MIB:,} MB. Save its table as CSV.")
         try:
             yield openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
-        except (SheetTooLargeError, MemoryError):
+        except SheetTooLargeError, MemoryError:
             raise
         except Exception as error:  # openpyxl has no error of its own, and lets through a dozen kinds
             raise DamagedWorkbookError(file) from error
