@@ -179,6 +179,7 @@ def main() -> None:
     parts |= {table.__name__: table(results) for table in (interfaces, architectures, lengths)}
     (ROOT / "docs" / "performance.png").write_bytes(png(plot(results)))
     fill(ROOT / "docs" / "performance.md", parts | {"generation": generation(recorded("generation"))})
+    fill(ROOT / "docs" / "predicting.md", {"large_files": large_files(recorded("large_files"))})
     fill(ROOT / "docs" / "pretraining.md", {"costs": costs()})
 
 

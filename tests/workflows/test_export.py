@@ -129,15 +129,16 @@ print([[vector.tolist() for vector in found] for found in (vectors, by_mean)])
 """
 
 
-@pytest.mark.parametrize("kind", ["transposer", "bert"])
-def test_fastembed_gives_the_vectors_of_predict(tmp_path, request, kind):
+@pytest.mark.parametrize(("kind", "int8"), [("transposer", False), ("transposer", True), ("bert", False)])
+def test_fastembed_gives_the_vectors_of_predict(tmp_path, request, kind, int8):
     model = shutil.copytree(request.getfixturevalue(f"{kind}_folder"), tmp_path / "model")
     edit_json(model / "tokenizer_config.json", model_max_length=16)  # which only the BERT's texts are cut to
-    export(model, tmp_path / "mini-int8")  # in float32, where a tight tolerance holds on any processor
+    export(model, tmp_path / "mini-int8", int8=int8)
     texts = Dataset.from_dict({"text": ["A good film.", "Bad, and far too long. " * 200]})
     assert predict(tmp_path / "mini-int8", texts, tmp_path / "out.npy")["cut"] == (kind == "bert")
+    tolerance = 1e-2 if int8 else 1e-4  # a fused norm may round a value to the next of int8's steps
     for vectors in json.loads(run_documented("Serving with fastembed", tmp_path, FASTEMBED_BY_MEAN)):
-        np.testing.assert_allclose(vectors, np.load(tmp_path / "out.npy"), atol=1e-4)
+        np.testing.assert_allclose(vectors, np.load(tmp_path / "out.npy"), atol=tolerance)
 
 
 @pytest.mark.parametrize("int8", [False, True])
