@@ -5,6 +5,7 @@ import sys
 import unittest
 from pathlib import Path
 from types import ModuleType
+from unittest.mock import patch
 
 import torch
 import transformers
@@ -53,6 +54,12 @@ class TransposerTest(common.ModelTesterMixin, unittest.TestCase):
     def setUp(self):
         torch.manual_seed(0)
         self.model_tester = Tester()
+
+    def test_torch_save_load(self):
+        """The suite also saves in the format from before torch 1.6, which torch now refuses to load for any model."""
+        save = torch.save
+        with patch("torch.save", lambda weights, path, **_: save(weights, path)):
+            super().test_torch_save_load()
 
     @unittest.skip("A transposition layer's weights are tokens by slots, not tokens by tokens.")
     def test_attention_outputs(self):
