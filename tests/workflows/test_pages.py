@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from transformers import AutoModel, AutoModelForSequenceClassification
+from transformers import AutoModel, AutoModelForSequenceClassification, set_seed
 
 import transposer_hf
 from transposer_hf.storage.packaged import CHECKPOINTS
@@ -26,6 +26,7 @@ def test_data():
 
 
 def test_finetuning(transposer_folder, word_tokenizer):
+    set_seed(0)  # for the new head
     module = AutoModelForSequenceClassification.from_pretrained(transposer_folder)
     names = run("docs/finetuning.md", module=module, tokenizer=word_tokenizer)
     assert names["results"]["recipe"]["epochs"] == 3 and names["result"]["scores"]["accuracy"] > 0.9
