@@ -58,6 +58,7 @@ def transposition_weights(mixer: Transposition, weights: dict[str, Tensor], pref
         "read.weight": weights[f"{prefix}query.weight"] / 2,
         "read.bias": weights.get(f"{prefix}query.bias", torch.zeros(())) / 2,
         "kernel": 0.15 * 0.5**mixer.distances,  # a weighted mean of the neighbours
+        "same_scale": torch.zeros(()),
         "gates.weight": torch.zeros(()),
     }
     return {prefix + name: weight.detach() for name, weight in new.items()}

@@ -40,7 +40,8 @@ REFUSED_ARGUMENTS = (
     *("head_mask", "encoder_hidden_states", "encoder_attention_mask", "past_key_values", "cache", "is_causal"),
     *("cu_seq_lens_q", "cu_seq_lens_k", "seq_idx"),  # several texts packed into one row
 )
-INITIAL_VALUES = {"shift": 0.5, "far_scale": 0.5, "same_scale": 0.0, "same_bias": 0.0}
+# With `same_scale` at 0 some runs never learn to use that branch, and at 1 it slows the start of pretraining.
+INITIAL_VALUES = {"shift": 0.5, "far_scale": 0.5, "same_scale": 0.25, "same_bias": 0.0}
 POOLING_MARK = "pooling="
 PADDING_LOGIT = -1e4  # no probability, and finite in float16
 
