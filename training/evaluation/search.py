@@ -25,7 +25,7 @@ from transposer_hf.tasks.retrieval import Query
 from transposer_hf.workflows.evaluate_retrieval import Searcher, search_bm25
 
 from ..jobs import CARDS, ROOT, TEACHER, Job, fill, parser, record, run_jobs
-from ..recipes.students import student_of, teacher_of
+from ..recipes.students import conversion, student_of, teacher_of
 from ..sources import load
 from .control import half_precision
 from .suite import QMSUM_MEETINGS, search_set
@@ -87,7 +87,11 @@ def run(data: str, model: str, way: str, options: argparse.Namespace) -> dict[st
             use_fastest_attention(embedder.network)
         with half_precision() if model in GRANITES else nullcontext():
             _, found = Searcher(embedder, documents, WAYS[way]).search(queries)
-    return {"scores": found["scores"], "cut": found["cut"], "queries": len(queries), "documents": len(documents)}
+    result = {"scores": found["scores"], "cut": found["cut"], "queries": len(queries), "documents": len(documents)}
+    if model == "granite-student":  # its budget is in minutes, so how much it learns depends on the hardware
+        converted = conversion("granite-r2", options)
+        result["conversion"] = {key: converted[key] for key in ("budget", "device", "stages", "agreement")}
+    return result
 
 
 def table(results: dict[str, Any]) -> Rows:
@@ -117,7 +121,7 @@ def main() -> None:
     command = search_parser(__doc__)
     command.add_argument("--minutes", type=float, metavar="N", help="to convert granite, in place of its budget")
     options = command.parse_args()
-    rows = [("BM25", "whole"), *((model, way) for model in (*MODELS, *GRANITES) for way in WAYS)]
+    rows = [*((model, way) for model in MODELS for way in WAYS), *((model, "whole") for model in (*GRANITES, "BM25"))]
     rows.remove(("nano-int8", "whole"))
     jobs: dict[str, Job] = {
         f"{data}.{model}.{way}": partial(run, data, model, way, options) for model, way in rows for data in DOCUMENTS
