@@ -8,12 +8,13 @@ import pytest
 import torch
 from datasets import Dataset, IterableDataset
 from safetensors.torch import load_file
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, BertConfig, BertModel
 
 from transposer_hf import TransposerConfig, export, finetune, inspect, predict, pretrain
 from transposer_hf.data import sources
 from transposer_hf.engine import trainer
 from transposer_hf.engine.runs import Run
+from transposer_hf.pretraining.neighbours import attend_to_neighbours
 from transposer_hf.pretraining.objectives import OBJECTIVES, PretrainingLoss
 from transposer_hf.pretraining.packing import CausalBatches, MaskedBatches, PackedBlocks, pack
 from transposer_hf.pretraining.sizes import SIZES, baseline_of, changed, count_parameters, for_tokenizer
@@ -81,6 +82,24 @@ def test_the_loss_is_the_librarys_and_baselines_are_as_large(word_tokenizer, kin
     if goal.batches is CausalBatches:  # the library shifts the labels itself
         whole = dict.fromkeys(batch, torch.cat([batch["input_ids"][:, :1], batch["labels"]], 1))
     torch.testing.assert_close(PretrainingLoss(model, goal)(**batch)["loss"], model(**whole).loss)
+
+
+def test_bert_learns_from_its_neighbours_on_a_small_budget(tmp_path, phrases):
+    bert = BertConfig(vocab_size=80, hidden_size=64, num_attention_heads=4, num_hidden_layers=1, intermediate_size=64)
+    curve = pretrain(phrases, tmp_path, tokens=60_000, **QUICK | {"config": bert})["models"]["model"]["curve"]
+    assert curve[-1]["validation_loss"] < 0.5  # from transformers' own first weights it is 2.2
+
+
+@pytest.mark.parametrize(("width", "heads", "length"), [(256, 8, 128), (768, 12, 512), (100, 4, 20)])
+def test_each_of_berts_first_heads_starts_on_one_neighbour(width, heads, length):
+    torch.manual_seed(0)
+    shape = {"hidden_size": width, "num_attention_heads": heads, "num_hidden_layers": 1, "intermediate_size": 8}
+    bert = BertModel(BertConfig(vocab_size=500, attn_implementation="eager", **shape)).eval()
+    attend_to_neighbours(bert)
+    weights = bert(torch.randint(1, 500, (1, length)), output_attentions=True).attentions[0][0]
+    shares = torch.stack([weights.diagonal(offset, 1, 2).mean(1) for offset in range(-4, 5)])
+    assert (shares.argmax(0) - 4).tolist() == [-1, 1, -2, 2] * (heads // 4)
+    assert (shares.amax(0) > 0.5).all()
 
 
 def test_every_row_of_a_large_table_is_read_once():

@@ -22,6 +22,12 @@ from .mini import card_score, task_title
 from .records import Results, by_seed, credits, eval_result, origin, points, recorded
 
 NOT_DISTRIBUTED = "The weights are not distributed: the command below writes them to the folder that these lines open."
+UNFAIR = (
+    "**The rows of BERT and FNet say little of those architectures.** This BERT started from its usual random weights, "
+    "not from those that `pretrain` gives it, and stayed near the loss of a bag of words. FNet has no mask, and was "
+    "fine-tuned on texts of other lengths than it was pretrained at. It stays at chance on the three classification "
+    "tasks. ModernBERT is the baseline to compare with."
+)
 
 
 def jobs_of(name: str) -> Results:
@@ -90,7 +96,7 @@ def finetuned() -> str:
         f"{markdown_table(rows)}\n\nThe mean and standard deviation of {scratch.SEEDS} seeds. Each run is one epoch "
         f"over about 100,000 tokens, with the same head, {scratch.BATCH_SIZE} rows a step and a learning "
         f"rate of 0.0005, and is scored on up to {scratch.TEST_ROWS:,} test rows. On "
-        "MRPC, always giving the commoner label scores 66.5. FNet stays at chance on the three classification tasks."
+        "MRPC, always giving the commoner label scores 66.5."
     )
 
 
@@ -161,7 +167,7 @@ def write_translation() -> None:
 
 def write_cards() -> dict[str, str]:
     """Returns each comparison, under its heading."""
-    encoders, decoders = f"{losses(scratch.SCRATCH)}\n\n{finetuned()}", losses(LANGUAGE)
+    encoders, decoders = f"{losses(scratch.SCRATCH)}\n\n{finetuned()}\n\n{UNFAIR}", losses(LANGUAGE)
     opening = "A small Transposer {} pretrained from random weights, beside {}."
     others = "the paper's layer, a hybrid with one attention layer, BERT, ModernBERT and FNet"
     write_study(scratch.SCRATCH, opening.format("encoder", others), encoders, list(scratch.ROWS))

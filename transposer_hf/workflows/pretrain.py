@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from transformers import PreTrainedConfig, PreTrainedModel, TrainingArguments, set_seed
+from transformers import BertModel, PreTrainedConfig, PreTrainedModel, TrainingArguments, set_seed
 from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
 
 from ..data import find_columns, stream
@@ -18,6 +18,7 @@ from ..engine.budget import batch_arguments, train_stage
 from ..engine.checkpoints import is_complete, mark_complete, read_record
 from ..engine.runs import RESULTS, Run
 from ..engine.scope import announce, command_scope
+from ..pretraining.neighbours import attend_to_neighbours
 from ..pretraining.objectives import OBJECTIVES, PretrainingLoss, ValidationCurve
 from ..pretraining.packing import PackedBlocks, pack, train_tokenizer
 from ..pretraining.sizes import SIZES, baseline_of, for_tokenizer
@@ -154,6 +155,8 @@ def pretrain(
     def train(role: str, config: PreTrainedConfig) -> PreTrainedModel:
         set_seed(args.seed)
         model = goal.model(config)
+        if isinstance(model.base_model, BertModel):
+            attend_to_neighbours(model.base_model)
         args.max_steps = math.ceil(needed / (step_rows * length)) if tokens else len(batches) // step_rows
         record = train_stage(
             run,
