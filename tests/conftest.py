@@ -1,24 +1,14 @@
 import os
-from contextlib import ExitStack
 
 import pytest
 import torch
-from transformers import BertTokenizer
+from transformers import AutoConfig, AutoModel, BertTokenizer
 
-from transposer_hf.engine.scope import quieten_libraries
+import transposer_hf  # noqa: F401 (registers the Auto classes)
 
 os.environ["ACCELERATE_MIXED_PRECISION"] = "no"  # the same precision on every machine, also in subprocesses
 FILLER = [f"w{index}" for index in range(12)]
 CUES = ["good", "bad", "paris", "ada", "where"]
-
-
-@pytest.fixture(autouse=True)
-def undo_the_settings_of_scripts(monkeypatch):
-    """A script sets up its whole process, which here goes on to other tests."""
-    with ExitStack() as undo:
-        monkeypatch.setattr("training.jobs.quieten_libraries", lambda: undo.enter_context(quieten_libraries()))
-        undo.callback(torch.backends.cuda.enable_cudnn_sdp, torch.backends.cuda.cudnn_sdp_enabled())
-        yield
 
 
 @pytest.fixture(params=["cpu", "cuda"])
@@ -32,3 +22,24 @@ def device(request):
 def word_tokenizer():
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *CUES, *FILLER]
     return BertTokenizer(vocab={token: index for index, token in enumerate(tokens)})
+
+
+def save_encoder(folder, tokenizer, model_type, **shape):
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(model_type, vocab_size=len(tokenizer), hidden_size=32, intermediate_size=32, **shape)
+    AutoModel.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def bert_folder(tmp_path_factory, word_tokenizer):
+    folder = tmp_path_factory.mktemp("models") / "small-bert"
+    shape = {"num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 24}
+    return save_encoder(folder, word_tokenizer, "bert", **shape)
+
+
+@pytest.fixture(scope="session")
+def transposer_folder(tmp_path_factory, word_tokenizer):
+    folder = tmp_path_factory.mktemp("models") / "small-transposer"
+    return save_encoder(folder, word_tokenizer, "transposer", num_hidden_layers=2, num_heads=2, num_slots=4)

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from training.evaluation.nano import MODELS
 from training.jobs import ROOT, TEACHER
 from training.recipes.mini import CROSS_ENCODER
 from transposer_hf import TransposerConfig
+from transposer_hf.engine.scope import quieten_libraries
 from transposer_hf.storage.packaged import CHECKPOINTS
 
 from .tiny_data import WORDS, write_sources
@@ -45,7 +47,21 @@ def stand_ins(tmp_path_factory):
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, stand_ins):
+def call_main(monkeypatch):
+    """Calls a script's `main` with these arguments. It sets up its whole process, which is undone after the test."""
+
+    def call(script, *words):
+        monkeypatch.setattr("sys.argv", ["", *map(str, words)])
+        script.main()
+
+    with ExitStack() as undo:
+        monkeypatch.setattr("training.jobs.quieten_libraries", lambda: undo.enter_context(quieten_libraries()))
+        undo.callback(torch.backends.cuda.enable_cudnn_sdp, torch.backends.cuda.cudnn_sdp_enabled())
+        yield call
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, stand_ins, call_main):
     """Runs a script's `main`, with other values for some of its constants, and returns the JSON file `result`."""
     root = Path(shutil.copytree(stand_ins, tmp_path / "repository"))
     for folder in ("benchmarks", "docs", "model_cards"):
@@ -63,10 +79,9 @@ def run(tmp_path, monkeypatch, stand_ins):
     def run(script, result, *words, data=True, **constants):
         for name, value in constants.items():
             monkeypatch.setattr(script, name, value)
-        monkeypatch.setattr("sys.argv", ["", *(["--data-root", str(root / "data")] if data else []), *words])
         if result:
             Path(result).unlink(missing_ok=True)
-        script.main()
+        call_main(script, *(["--data-root", root / "data"] if data else []), *words)
         return result and json.loads(Path(result).read_text())
 
     return run

@@ -1,4 +1,4 @@
-"""Tiny models, and tables that they can learn in a few steps."""
+"""Tables that tiny models can learn in a few steps, and ways to run a command elsewhere."""
 
 import os
 import random
@@ -8,33 +8,11 @@ import sys
 import threading
 
 import pytest
-import torch
 from datasets import Dataset
-from transformers import AutoConfig, AutoModel
 
 from ..conftest import CUES, FILLER
 from .hub_server import TOKEN, Hub, Repository
-
-
-def save_encoder(folder, tokenizer, model_type, **shape):
-    torch.manual_seed(0)
-    config = AutoConfig.for_model(model_type, vocab_size=len(tokenizer), hidden_size=32, intermediate_size=32, **shape)
-    AutoModel.from_config(config).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def bert_folder(tmp_path_factory, word_tokenizer):
-    folder = tmp_path_factory.mktemp("models") / "small-bert"
-    shape = {"num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 24}
-    return save_encoder(folder, word_tokenizer, "bert", **shape)
-
-
-@pytest.fixture(scope="session")
-def transposer_folder(tmp_path_factory, word_tokenizer):
-    folder = tmp_path_factory.mktemp("models") / "small-transposer"
-    return save_encoder(folder, word_tokenizer, "transposer", num_hidden_layers=2, num_heads=2, num_slots=4)
+from .teachers import WORDS
 
 
 @pytest.fixture(scope="session")
@@ -65,6 +43,14 @@ def make_table():
         return Dataset.from_list(table)
 
     return make
+
+
+@pytest.fixture
+def text(tmp_path):
+    draw = random.Random(0)
+    lines = [" ".join(" ".join(draw.choices(WORDS, k=draw.randint(3, 8))) + "." for _ in range(2)) for _ in range(300)]
+    (tmp_path / "text.txt").write_text("\n".join(lines))
+    return tmp_path / "text.txt"
 
 
 @pytest.fixture(scope="session")

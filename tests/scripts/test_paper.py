@@ -7,13 +7,12 @@ from pathlib import Path
 from training.evaluation import paper
 
 
-def test_it_writes_its_results_figure_and_tables(tmp_path, monkeypatch):
+def test_it_writes_its_results_figure_and_tables(tmp_path, monkeypatch, call_main):
     (tmp_path / "docs").mkdir()
     page = shutil.copy(paper.ROOT / "docs" / "paper.md", tmp_path / "docs")
     for name, value in {"ROOT": tmp_path, "FOLDER": tmp_path / "docs" / "paper", "STEPS": 1}.items():
         monkeypatch.setattr(paper, name, value)
-    monkeypatch.setattr("sys.argv", ["", "--seeds", "2"])
-    paper.main()
+    call_main(paper, "--seeds", 2)
     assert json.loads((paper.FOLDER / "results.json").read_text())["means"].keys() == paper.SETTINGS.keys()
     assert (paper.FOLDER / "experiment.png").read_bytes().startswith(b"\x89PNG")
     # The paper's layer has two matrices of 384 x 32, and no token sees another.

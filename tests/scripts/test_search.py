@@ -12,13 +12,13 @@ from training.evaluation import context, nfcorpus, search
 from transposer_hf import embed
 from transposer_hf.storage.packaged import CHECKPOINTS
 
-from .test_retrieval import QUERIES
+from ..workflows.test_retrieval import QUERIES
 
 TEXTS = QUERIES[:40]
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, transposer_folder, bert_folder):
+def run(tmp_path, monkeypatch, transposer_folder, bert_folder, call_main):
     """Runs a script on data in which each query is a copy of its document, and returns its results."""
     data, ids = tmp_path / "data", list(map(str, range(len(TEXTS))))
     texts = Dataset.from_dict({"_id": ids, "title": [""] * len(ids), "text": TEXTS})
@@ -36,8 +36,7 @@ def run(tmp_path, monkeypatch, transposer_folder, bert_folder):
     monkeypatch.setattr(search, "PAGE", Path(shutil.copy(search.PAGE, tmp_path)))
 
     def run(script, name, *words):
-        monkeypatch.setattr("sys.argv", ["", "--data-root", str(data), "--runs", str(tmp_path / "runs"), *words])
-        script.main()
+        call_main(script, "--data-root", data, "--runs", tmp_path / "runs", *words)
         return json.loads((tmp_path / f"{name}.json").read_text())
 
     return run

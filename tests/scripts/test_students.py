@@ -8,10 +8,10 @@ from datasets import Dataset
 from training.pages import students as page
 from training.recipes import students
 
-from .teachers import WORDS, save_teacher
+from ..workflows.teachers import WORDS, save_teacher
 
 
-def test_a_student_is_converted_scored_timed_and_given_a_card(tmp_path, monkeypatch):
+def test_a_student_is_converted_scored_timed_and_given_a_card(tmp_path, monkeypatch, call_main):
     texts = [" ".join(WORDS[start : start + 6]) + " ." for start in range(40)]
     ids = list(map(str, range(len(texts))))
     documents = Dataset.from_dict({"_id": ids, "title": [""] * len(ids), "text": texts})
@@ -28,9 +28,7 @@ def test_a_student_is_converted_scored_timed_and_given_a_card(tmp_path, monkeypa
         monkeypatch.setattr(module, "CARDS", tmp_path)
 
     def run(*words):
-        folders = ("--data-root", str(tmp_path / "data"), "--runs", str(tmp_path / "runs"))
-        monkeypatch.setattr("sys.argv", ["", *folders, "--minutes", "0.01", *words])
-        students.main()
+        call_main(students, "--data-root", tmp_path / "data", "--runs", tmp_path / "runs", "--minutes", 0.01, *words)
 
     run("--only", "convert|scifact")
     assert not (tmp_path / "tiny").exists()  # it is not yet timed
