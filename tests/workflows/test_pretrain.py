@@ -8,11 +8,13 @@ import pytest
 import torch
 from datasets import Dataset, IterableDataset
 from safetensors.torch import load_file
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from transformers import AutoTokenizer, BertConfig, BertModel
 
 from transposer_hf import TransposerConfig, export, finetune, inspect, predict, pretrain
 from transposer_hf.data import sources
 from transposer_hf.engine import trainer
+from transposer_hf.engine.budget import rate_factor
 from transposer_hf.engine.runs import Run
 from transposer_hf.pretraining.neighbours import attend_to_neighbours
 from transposer_hf.pretraining.objectives import OBJECTIVES, PretrainingLoss
@@ -88,6 +90,22 @@ def test_bert_learns_from_its_neighbours_on_a_small_budget(tmp_path, phrases):
     bert = BertConfig(vocab_size=80, hidden_size=64, num_attention_heads=4, num_hidden_layers=1, intermediate_size=64)
     curve = pretrain(phrases, tmp_path, tokens=60_000, **QUICK | {"config": bert})["models"]["model"]["curve"]
     assert curve[-1]["validation_loss"] < 0.5  # from transformers' own first weights it is 2.2
+
+
+@pytest.mark.parametrize(
+    ("steps", "warmup_steps", "peak"), [(50, 100, 12), (1000, 100, 95), (5000, 100, 200), (1000, 1, 40)]
+)
+def test_the_rate_rises_until_it_meets_its_decay(steps, warmup_steps, peak):
+    factors = np.array([rate_factor(step / steps, step, warmup_steps) for step in range(steps + 1)])
+    assert factors[0] == factors[-1] == 0 and factors.argmax() == peak
+    assert (np.diff(factors[: peak + 1]) > 0).all() and (np.diff(factors[peak:]) < 0).all()
+
+
+def test_a_short_run_still_warms_up_over_a_hundred_steps(tmp_path, phrases):
+    rates = []
+    with register_optimizer_step_pre_hook(lambda optimizer, *_: rates.append(optimizer.param_groups[0]["lr"])):
+        pretrain(phrases, tmp_path, tokens=400 * 16, **QUICK | {"batch_size": 1})
+    assert rates[:80] == pytest.approx([5e-3 * step / 100 for step in range(80)])
 
 
 @pytest.mark.parametrize(("width", "heads", "length"), [(256, 8, 128), (768, 12, 512), (100, 4, 20)])

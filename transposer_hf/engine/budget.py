@@ -21,7 +21,13 @@ from .checkpoints import is_complete, mark_complete, read_record
 from .runs import Run
 from .trainer import Progress, ResumableTrainer
 
-WARMUP = 0.04  # of the budget
+WARMUP, LONGEST_WARMUP = 0.04, 0.3  # of the budget
+
+
+def rate_factor(spent: float, step: int, warmup_steps: int) -> float:
+    """Rises for `warmup_steps`, but for at least `WARMUP` and at most `LONGEST_WARMUP`, and falls to 0 at the end."""
+    by_steps = max(step / warmup_steps, spent / LONGEST_WARMUP)
+    return min(spent / WARMUP, by_steps, (1 - spent) / (1 - WARMUP))
 
 
 class Budget(Progress):
@@ -59,9 +65,10 @@ class BudgetTrainer(ResumableTrainer):
         rates: Mapping[nn.Parameter, float],
         seconds: float | None,
         title: str,
+        warmup_steps: int = 1,
     ) -> None:
         super().__init__(model, args, itemgetter(0), batches, title=title)
-        self.rates, self.budget = rates, seconds
+        self.rates, self.budget, self.warmup_steps = rates, seconds, warmup_steps
 
     def create_progress(self, title: str) -> Progress:
         return Budget(self, title)
@@ -83,7 +90,7 @@ class BudgetTrainer(ResumableTrainer):
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> LambdaLR:
         def factor(step: int) -> float:
             spent = step / num_training_steps if self.budget is None else self.spent()
-            return min(spent / WARMUP, (1 - spent) / (1 - WARMUP))
+            return rate_factor(spent, step, self.warmup_steps)
 
         optimizer = optimizer or self.optimizer
         self.lr_scheduler = LambdaLR(optimizer, factor)
@@ -112,6 +119,7 @@ def train_stage(
     *,
     rates: Mapping[nn.Parameter, float],
     seconds: float | None,
+    warmup_steps: int = 1,
     callback: Callable[[BudgetTrainer], TrainerCallback] | None = None,
 ) -> dict[str, Any]:
     """Train `student`, a part of `objective`, or load it if the run has completed this stage.
@@ -125,7 +133,9 @@ def train_stage(
         for weight in objective.parameters():
             weight.requires_grad_(weight in rates)
         args.output_dir = str(folder)
-        trainer = BudgetTrainer(objective, args, batches, rates=rates, seconds=seconds, title=name)
+        trainer = BudgetTrainer(
+            objective, args, batches, rates=rates, seconds=seconds, title=name, warmup_steps=warmup_steps
+        )
         if callback:
             trainer.add_callback(callback(trainer))
         trainer.train()

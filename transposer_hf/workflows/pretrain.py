@@ -29,6 +29,7 @@ from ..storage.tokenizer import save_unlimited_tokenizer
 from ..tasks.rows import read_texts, select_texts
 
 MINUTES = 10.0
+WARMUP_STEPS = 100  # after a much shorter warm-up, BERT stays near the loss of a bag of words
 # A budget of minutes tokenizes enough text for each process to train at this many tokens a second.
 MAX_TOKENS_PER_SECOND = {"cpu": 50_000, "cuda": 1_000_000}
 HELD_BACK_ROWS, MIN_ROWS = 256, 20
@@ -167,6 +168,7 @@ def pretrain(
             args,
             rates={weight: rate for name, weight in model.named_parameters() if "pooler" not in name},
             seconds=seconds,
+            warmup_steps=WARMUP_STEPS,
             callback=lambda trainer: ValidationCurve(trainer, validation),
         )
         results["models"][role] = {"type": config.model_type, "parameters": model.num_parameters()} | record
