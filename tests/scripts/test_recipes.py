@@ -46,10 +46,11 @@ def test_a_search_that_runs_out_of_rates_is_an_error(tmp_path):
 def test_encoders_from_random_weights(run, tiny_studies):
     study = replace(scratch.SCRATCH, **tiny_studies)
     only = ("--only", "modern-form|fnet")
-    found = run(scratch, "model_cards/scratch/results.json", *only, SCRATCH=study, SIZE=TINY, SEEDS=1, TUNING_ROWS=10)
+    found = run(scratch, "model_cards/scratch/results.json", *only, SCRATCH=study, SIZE=TINY, SEEDS=1, VARIANT_ROWS=10)
     for model in ("modern-form", "fnet"):
-        losses = {way: found[f"search.{model}.{way}.0.0004"]["loss"] for way in scratch.POOLINGS}
-        assert {losses[found[f"{task}.{model}.0"]["pooling"]] for task in scratch.ROWS} == {min(losses.values())}
+        assert {f"{task}.{model}.0" for task in scratch.ROWS} <= found.keys()
+        variants = [result for title, result in found.items() if title.startswith(f"variant.{model}.")]
+        assert [result["rows"]["test"] for result in variants] == [10] * len(scratch.VARIANTS)
 
 
 def test_decoders_from_random_weights(run, tiny_studies):
