@@ -49,10 +49,21 @@ def search_rates(
 
 
 def with_search(
-    names: Iterable[str], train: Callable[..., dict[str, Any]], folder: str, options: argparse.Namespace
+    names: Iterable[str],
+    train: Callable[..., dict[str, Any]],
+    folder: str,
+    options: argparse.Namespace,
+    overrides: Mapping[str, float] | None = None,
 ) -> dict[str, Job]:
-    """Search with `train(name, rate, briefly=True)`, then run it in full at the best rate. Returns all the jobs."""
+    """Search with `train(name, rate, briefly=True)`, then run it in full at the best rate. Returns all the jobs.
+
+    `overrides` has the rates that beat the search's choice in a full run. That choice runs too, as `overruled.NAME`.
+    """
     jobs, rates = search_rates(names, partial(train, briefly=True), folder, options)
-    jobs |= {f"train.{name}": partial(train, name, rate, briefly=False) for name, rate in rates.items()}
+    for name, rate in rates.items():
+        kept = (overrides or {}).get(name, rate)
+        jobs[f"train.{name}"] = partial(train, name, kept, briefly=False)
+        if kept != rate:
+            jobs[f"overruled.{name}"] = partial(train, name, rate, briefly=False)
     run_jobs(jobs, folder, options)
     return jobs

@@ -43,6 +43,16 @@ def test_a_search_that_runs_out_of_rates_is_an_error(tmp_path):
         )
 
 
+def test_a_rate_that_is_overruled_runs_in_full_too(tmp_path):
+    def train(name, rate, briefly):
+        return {"loss": abs(log(rate / 2.5e-3)), "rate": rate}
+
+    options = SimpleNamespace(runs=tmp_path, only="", workers=1)
+    jobs = rates.with_search("abc", train, "", options, {"a": 1e-3, "b": 2.5e-3})
+    full = {title: job()["rate"] for title, job in jobs.items() if not title.startswith("search")}
+    assert full == {"train.a": 1e-3, "overruled.a": 2.5e-3, "train.b": 2.5e-3, "train.c": 2.5e-3}
+
+
 def test_encoders_from_random_weights(run, tiny_studies):
     study = replace(scratch.SCRATCH, **tiny_studies)
     only = ("--only", "modern-form|fnet")

@@ -39,7 +39,9 @@ TRANSPOSERS: dict[str, dict[str, Any]] = {
     "paper": {"mixers": "paper"},
     "hybrid": {"mixers": ["transposition", "transposition", "attention", "transposition"]},
 }
-SCRATCH = Study("scratch", "masked", TRANSPOSERS, tokens=6_000_000, search_tokens=1_200_000)
+SCRATCH = Study(
+    "scratch", "masked", TRANSPOSERS, tokens=6_000_000, search_tokens=1_200_000, overrides={"modernbert": 1e-3}
+)
 ROWS = {"sst2": 6500, "mrpc": 1500, "ag_news": 1500, "conll2003": 3500}  # about 100,000 tokens of each
 TEST_ROWS, SEEDS, BATCH_SIZE = 2000, 3, 16
 VALIDATION_ROWS = 16  # a run of one epoch has no epoch to choose

@@ -3,7 +3,7 @@
 import argparse
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,7 @@ class Study:
     transposers: Mapping[str, Mapping[str, Any]]  # each one's config fields. They run beside the objective's baselines
     tokens: int
     search_tokens: int  # in each run of the search for a learning rate
+    overrides: Mapping[str, float] = field(default_factory=dict)  # see `with_search`
 
     @property
     def models(self) -> list[str]:
@@ -51,7 +52,8 @@ class Study:
         return folder
 
     def train(self, options: argparse.Namespace, model: str, rate: float, briefly: bool) -> dict[str, Any]:
-        out, words = options.runs / self.name / (f"{model}-{rate}" if briefly else model), self.tokenizer(options)
+        suffix = f"-{rate}" if briefly else "" if self.overrides.get(model, rate) == rate else f"-{rate}-full"
+        out, words = options.runs / self.name / f"{model}{suffix}", self.tokenizer(options)
         if not (out / "results.json").exists():
             pretrain(
                 location("wikipedia", options.data_root),
@@ -70,4 +72,4 @@ class Study:
 
     def run(self, options: argparse.Namespace) -> dict[str, Job]:
         self.tokenizer(options)  # once, before the workers want it
-        return with_search(self.models, partial(self.train, options), self.name, options)
+        return with_search(self.models, partial(self.train, options), self.name, options, self.overrides)

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from datasets import Dataset
 from sacrebleu import BLEU
 from tokenizers.processors import TemplateProcessing
 from transformers import (
@@ -94,7 +95,13 @@ def train(options: argparse.Namespace, name: str, rate: float, briefly: bool) ->
     trainer = Seq2SeqTrainer(model, args, DataCollatorForSeq2Seq(words, model), rows["train"], processing_class=words)
     trainer.remove_callback(PrinterCallback)
     trainer.train()
-    results = {"loss": trainer.evaluate(rows["validation"])["eval_loss"]}
+    validation = rows["validation"].select_columns(["input_ids", "labels"])
+    sources = validation["input_ids"][:]
+    mismatched = Dataset.from_dict({"input_ids": sources[1:] + sources[:1], "labels": validation["labels"][:]})
+    results = {
+        "loss": trainer.evaluate(validation)["eval_loss"],
+        "loss_with_wrong_sources": trainer.evaluate(mismatched)["eval_loss"],  # the same, if the source is ignored
+    }
     if briefly:
         return results
     model.generation_config.update(max_length=80, num_beams=BEAMS)
@@ -114,8 +121,6 @@ def main() -> None:
     options = parser(__doc__).parse_args()
     shared_tokenizer(options)  # once, before the workers want it
     jobs = with_search(MODELS, partial(train, options), "translation", options)
-    # At the rate that the search chose, the pure model ends up ignoring its source. Both of its runs are reported.
-    jobs["retry.pure"] = partial(train, options, "pure", 1e-3, False)
     record(CARDS / "translation" / "results.json", run_jobs(jobs, "translation", options))
 
 
