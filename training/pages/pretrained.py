@@ -1,6 +1,7 @@
 """The cards of the models that were trained from random weights."""
 
 import math
+from collections.abc import Iterable
 from statistics import fmean
 
 import numpy as np
@@ -14,7 +15,7 @@ from transposer_hf.reports.tables import markdown_table, parameters
 
 from ..evaluation.downstream import BENCHMARKS
 from ..jobs import CARDS
-from ..rates import RATES
+from ..rates import losses_of
 from ..recipes import scratch, translation
 from ..recipes.language import LANGUAGE
 from ..recipes.studies import SIZE, Study
@@ -22,12 +23,7 @@ from .mini import card_score, task_title
 from .records import Results, by_seed, credits, eval_result, origin, points, recorded
 
 NOT_DISTRIBUTED = "The weights are not distributed: the command below writes them to the folder that these lines open."
-UNFAIR = (
-    "**The rows of BERT and FNet say little of those architectures.** This BERT started from its usual random weights, "
-    "not from those that `pretrain` gives it, and stayed near the loss of a bag of words. FNet has no mask, and was "
-    "fine-tuned on texts of other lengths than it was pretrained at. It stays at chance on the three classification "
-    "tasks. ModernBERT is the baseline to compare with."
-)
+SHORT_SEARCH = "300,000 tokens a run, with a warm-up of 6 steps, which favours low rates"
 
 
 def jobs_of(name: str) -> Results:
@@ -38,9 +34,11 @@ def models_of(study: Study) -> list[str]:
     return [model for model in study.models if f"train.{model}" in jobs_of(study.name)]
 
 
-def searched(name: str) -> str:
-    rates = [rate for rate in RATES if any(title.endswith(f".{rate}") for title in jobs_of(name))]
-    return f"Each model had the same search over the learning rates {', '.join(f'{rate:g}' for rate in rates)}"
+def search_table(name: str, models: Iterable[str]) -> str:
+    found = {model: losses_of(model, jobs_of(name)) for model in models}
+    rates = sorted({rate for losses in found.values() for rate in losses})
+    rows = [[model, *(f"{own[rate]:.3f}" if rate in own else "" for rate in rates)] for model, own in found.items()]
+    return markdown_table([["validation loss at a rate of", *(f"{rate:g}" for rate in rates)], *rows])
 
 
 def curves(study: Study) -> dict[str, np.ndarray]:
@@ -90,13 +88,39 @@ def finetuned_scores(task: str, model: str) -> list[float]:
 def finetuned() -> str:
     rows = [["model", *map(task_title, scratch.ROWS), "mean"]]
     for model in models_of(scratch.SCRATCH):
+        if f"sst2.{model}.0" not in jobs_of(scratch.SCRATCH.name):
+            continue
         scores = [finetuned_scores(task, model) for task in scratch.ROWS]
         rows.append([model, *map(points, scores), points([fmean(map(fmean, scores))])])
     return (
         f"{markdown_table(rows)}\n\nThe mean and standard deviation of {scratch.SEEDS} seeds. Each run is one epoch "
         f"over about 100,000 tokens, with the same head, {scratch.BATCH_SIZE} rows a step and a learning "
-        f"rate of 0.0005, and is scored on up to {scratch.TEST_ROWS:,} test rows. On "
-        "MRPC, always giving the commoner label scores 66.5."
+        f"rate of {scratch.RATE:g}, and is scored on up to {scratch.TEST_ROWS:,} test rows. On MRPC, always giving the "
+        "commoner label scores 66.5. FNet has no row: with so few steps it stays at chance on AG News, also when "
+        "its texts are padded to the length that it was pretrained at."
+    )
+
+
+def variants() -> str:
+    runs = by_seed(jobs_of(scratch.SCRATCH.name))
+    rows = [["pooling", "learning rate", "accuracy"]]
+    for pooling, rate in scratch.VARIANTS:
+        scores = [run["scores"]["accuracy"] for run in runs[f"variant.transposition.{pooling}.{rate}"].values()]
+        rows.append([pooling, f"{rate:g}", points(scores)])
+    return (
+        f"This is the transposition model on AG News with other settings, scored on {scratch.VARIANT_ROWS:,} rows of "
+        f"the train split. The first row is the recipe above.\n\n{markdown_table(rows)}"
+    )
+
+
+def encoder_search() -> str:
+    jobs = jobs_of(scratch.SCRATCH.name)
+    chosen, kept = (jobs[f"{kind}.modernbert"] for kind in ("overruled", "train"))
+    return (
+        f"The searches of BERT and ModernBERT had {scratch.SCRATCH.search_tokens:,} tokens a run. The others had "
+        f"{SHORT_SEARCH}. A search can miss a model's best rate: in full, ModernBERT reached {chosen['loss']:.3f} at "
+        f"the chosen one, and {kept['loss']:.3f} at {kept['recipe']['learning_rate']:g}, so the results are from "
+        f"that run.\n\n{variants()}"
     )
 
 
@@ -106,7 +130,7 @@ def write(name: str, pipeline: str, opening: str, sections: dict[str, str], scor
     write_card(CARDS / name, name, metadata, f"{opening} {NOT_DISTRIBUTED}", sections)
 
 
-def write_study(study: Study, opening: str, results: str, tasks: list[str]) -> None:
+def write_study(study: Study, opening: str, results: str, search: str, tasks: list[str]) -> None:
     jobs, wording = jobs_of(study.name), WORDINGS[study.objective]
     loss = round(jobs["train.transposition"]["loss"], 3)
     scores = [eval_result(wording.pipeline, "wikipedia", "Wikipedia, held back", "loss", loss)]
@@ -114,11 +138,11 @@ def write_study(study: Study, opening: str, results: str, tasks: list[str]) -> N
     sections = {
         "Use": usage(f"runs/{study.name}/transposition", study.objective),
         "Results": f"![The loss against tokens and against time](loss.png)\n\n{results}",
+        "Search": f"{search_table(study.name, models_of(study))}\n\n{search}",
         "Training": f"The models have {SIZE.layers} layers, {SIZE.width} wide, and feed-forward networks as wide as "
         f"give them the same number of parameters. They share a tokenizer of {SIZE.vocabulary:,} pieces and their "
-        f"batches, of {SIZE.rows} rows of {SIZE.length} tokens. {searched(study.name)}, on 1/20 of the tokens; so "
-        f"short a search can miss a model's best rate. From {origin(jobs.values())}, on local copies of these, "
-        f"some of them partial:\n\n{credits(['wikipedia', *tasks])}",
+        f"batches, of {SIZE.rows} rows of {SIZE.length} tokens. From {origin(jobs.values())}, on local copies of "
+        f"these, some of them partial:\n\n{credits(['wikipedia', *tasks])}",
         "Limits": f"{wording.limit} {EARLY_LEARNING} With far more text, the order of the models may change.",
     }
     plot_losses(study)
@@ -127,16 +151,29 @@ def write_study(study: Study, opening: str, results: str, tasks: list[str]) -> N
 
 def translations() -> str:
     rows = [["model", "parameters", "learning rate", "validation BLEU", "test BLEU", "share of the classic one's"]]
-    jobs = {title: run for title, run in jobs_of("translation").items() if "test_bleu" in run}
-    for title, run in sorted(jobs.items(), key=lambda job: list(translation.MODELS).index(job[0].partition(".")[2])):
-        setting = [title.partition(".")[2], parameters(run["parameters"]), f"{run['recipe']['learning_rate']:g}"]
+    jobs = jobs_of("translation")
+    for model in translation.MODELS:
+        run = jobs[f"train.{model}"]
+        setting = [model, parameters(run["parameters"]), f"{run['recipe']['learning_rate']:g}"]
         share = run["test_bleu"] / jobs["train.classic"]["test_bleu"]
         rows.append([*setting, f"{run['validation_bleu']:.1f}", f"{run['test_bleu']:.1f}", f"{share:.0%}"])
     return (
         f"{markdown_table(rows)}\n\nsacreBLEU on Multi30k, English to German, with {translation.BEAMS} beams and seed "
         "0. The pure model reads its source through slots, the hybrid through cross-attention, and the classic "
-        "Transformer has attention everywhere. At the learning rate that the search chose, the pure model failed, so "
-        "it alone had a second run."
+        "Transformer has attention everywhere."
+    )
+
+
+def translation_search() -> str:
+    jobs = jobs_of("translation")
+    failed = [jobs[f"search.{model}.0.006"] for model in translation.MODELS]
+    rise = max(run["loss_with_wrong_sources"] - run["loss"] for run in failed)
+    trained = jobs["train.pure"]["loss_with_wrong_sources"] - jobs["train.pure"]["loss"]
+    return (
+        f"{search_table('translation', translation.MODELS)}\n\nEach run had {translation.SEARCH_STEPS} steps. At 0.006 "
+        "all three [ignore their source](../../docs/generating.md#an-encoder-decoder): given the wrong sentence, their "
+        f"loss rises by at most {rise:.2f}, and that of the trained pure model by {trained:.2f}. The chosen rate is "
+        "near that limit, and the pure model has failed at it in bfloat16 with other first weights."
     )
 
 
@@ -153,11 +190,11 @@ def write_translation() -> None:
             "print(tokenizer.decode(ids[0], skip_special_tokens=True))",
         ),
         "Results": translations(),
+        "Search": translation_search(),
         "Training": f"Encoder and decoder have {shape.num_hidden_layers} layers each, {shape.hidden_size} wide, and "
         f"share {translation.VOCABULARY:,} byte-level pieces. Every model took {translation.STEPS:,} steps of "
-        f"{translation.ROWS} pairs. {searched('translation')}, for {translation.SEARCH_STEPS} steps. The score's "
-        f"signature is `{hybrid['signature']}`. From {origin(jobs.values())}, on a local copy of:"
-        f"\n\n{credits(['multi30k'])}",
+        f"{translation.ROWS} pairs. The score's signature is `{hybrid['signature']}`. From {origin(jobs.values())}, "
+        f"on a local copy of:\n\n{credits(['multi30k'])}",
         "Limits": "It knows only short captions of pictures, and its data is for research use only.",
     }
     score = eval_result("translation", "multi30k", "Multi30k test", "sacrebleu", round(hybrid["test_bleu"], 1))
@@ -167,11 +204,12 @@ def write_translation() -> None:
 
 def write_cards() -> dict[str, str]:
     """Returns each comparison, under its heading."""
-    encoders, decoders = f"{losses(scratch.SCRATCH)}\n\n{finetuned()}\n\n{UNFAIR}", losses(LANGUAGE)
+    encoders, decoders = f"{losses(scratch.SCRATCH)}\n\n{finetuned()}", losses(LANGUAGE)
     opening = "A small Transposer {} pretrained from random weights, beside {}."
     others = "the paper's layer, a hybrid with one attention layer, BERT, ModernBERT and FNet"
-    write_study(scratch.SCRATCH, opening.format("encoder", others), encoders, list(scratch.ROWS))
-    write_study(LANGUAGE, opening.format("decoder", "GPT-2's architecture"), decoders, [])
+    decoder_search = f"It had {SHORT_SEARCH}. GPT-2 nearly tied at a higher rate, and may do better there."
+    write_study(scratch.SCRATCH, opening.format("encoder", others), encoders, encoder_search(), list(scratch.ROWS))
+    write_study(LANGUAGE, opening.format("decoder", "GPT-2's architecture"), decoders, decoder_search, [])
     write_translation()
     return {
         "[Encoders from random weights](scratch/README.md)": encoders,
