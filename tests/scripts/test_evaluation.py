@@ -6,7 +6,7 @@ import torch
 from transformers import AutoConfig, AutoModel
 
 from training.evaluation import ablations, defaults, downstream, embeddings, long_text, nano, passages
-from training.evaluation.contenders import pad_every_batch
+from training.evaluation.contenders import fill_every_row
 from training.jobs import ROOT
 from training.pages import __main__ as pages
 from training.sources import load
@@ -58,10 +58,10 @@ def test_the_cards_are_those_that_the_records_give(run):
         assert page.read_text(encoding="utf-8") == (ROOT / page).read_text(encoding="utf-8"), page
 
 
-def test_a_padded_fnet_gives_a_text_the_same_states_in_any_batch():
+def test_fnet_gets_a_text_repeated_to_one_length_in_any_batch():
     shape = {"vocab_size": 9, "hidden_size": 8, "num_hidden_layers": 1, "intermediate_size": 8, "pad_token_id": 0}
     model = AutoModel.from_config(AutoConfig.for_model("fnet", **shape)).eval()
-    expected = model(torch.tensor([[4, 5, 0, 0, 0, 0]]))[0][0, :2]
-    pad_every_batch(model, 6)
-    for batch in ([[4, 5]], [[4, 5, 0], [6, 7, 8]]):
-        torch.testing.assert_close(model(torch.tensor(batch))[0][0, :2], expected)
+    expected = model(torch.tensor([[3, 4, 5, 4, 5, 4]]))[0][0, :3]
+    fill_every_row(model, 6)
+    for batch in ([[3, 4, 5]], [[3, 4, 5, 0], [3, 6, 7, 8]]):
+        torch.testing.assert_close(model(torch.tensor(batch))[0][0, :3], expected)

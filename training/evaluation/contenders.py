@@ -5,6 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, cast
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase, set_seed
@@ -20,17 +21,21 @@ from ..jobs import TEACHER
 from .windows import WINDOW, PooledBert
 
 
-def pad_every_batch(encoder: Any, length: int) -> None:
-    """FNet has no mask, and its Fourier transform mixes tokens differently at each length, so it knows only one."""
+def fill_every_row(encoder: Any, length: int) -> None:
+    """Make an FNet repeat each text until its row has `length` tokens.
+
+    It has no mask, and its Fourier transform mixes tokens differently at each length, so it knows only the rows of its
+    pretraining: of one length, and full of text. Padding tokens would do as much harm as another length.
+    """
     forward = encoder.forward
 
-    def padded(input_ids: Tensor, token_type_ids: Tensor | None = None, **_: Any) -> BaseModelOutput:
-        padding = (0, length - input_ids.shape[1])
-        types = None if token_type_ids is None else F.pad(token_type_ids, padding)
-        states = forward(F.pad(input_ids, padding, value=encoder.config.pad_token_id), types)[0]
-        return BaseModelOutput(states[:, : input_ids.shape[1]])
+    def filled(input_ids: Tensor, token_type_ids: Tensor | None = None, **_: Any) -> BaseModelOutput:
+        repeated = (input_ids[:, 1:] != encoder.config.pad_token_id).sum(1, keepdim=True)  # all but the first token
+        places = F.pad(1 + torch.arange(length - 1, device=input_ids.device) % repeated, (1, 0))  # [B, length]
+        types = None if token_type_ids is None else token_type_ids.gather(1, places)
+        return BaseModelOutput(forward(input_ids.gather(1, places), types)[0][:, : input_ids.shape[1]])
 
-    encoder.forward = padded
+    encoder.forward = filled
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class Contender:
     limit: int | None = None  # where texts are cut
     layers: int | None = None
     pooling: str | None = None
-    fixed_length: int | None = None  # that every text is cut or padded to
+    fixed_length: int | None = None  # that every text is cut to or repeated up to
 
     def finetune(
         self, prepared: Prepared, seed: int, **settings: Any
@@ -58,7 +63,7 @@ class Contender:
         else:
             network, tokenizer = load_for_task(task, self.model, layers=self.layers, new_pooling=pooling)
         if self.fixed_length:
-            pad_every_batch(cast(Any, network).base_model, self.fixed_length)
+            fill_every_row(cast(Any, network).base_model, self.fixed_length)
         with TemporaryDirectory() as folder:
             args = recipe(folder, len(splits["train"]), seed=seed, **settings)
             args.disable_tqdm = True
