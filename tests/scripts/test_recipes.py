@@ -24,7 +24,7 @@ def tiny_studies(monkeypatch):
     """Two steps of a tiny model, and a search that ends at its first rate."""
     monkeypatch.setitem(SIZES, "small", TINY)
     monkeypatch.setattr(studies, "SIZE", TINY)
-    monkeypatch.setattr(rates, "rates_to_try", lambda losses, first: [] if losses else [first])
+    monkeypatch.setattr(rates, "rates_to_try", lambda losses: [] if losses else [rates.FIRST_RATE])
     return {"tokens": 1024, "search_tokens": 512}
 
 
@@ -43,29 +43,39 @@ def test_a_search_that_runs_out_of_rates_is_an_error(tmp_path):
         )
 
 
-def test_a_rate_that_is_overruled_runs_in_full_too(tmp_path):
-    def train(name, rate, briefly):
-        return {"loss": abs(log(rate / 2.5e-3)), "rate": rate}
+@pytest.mark.parametrize(
+    ("short", "long", "tried"), [(1e-3, 1e-3, {1e-3}), (2.5e-3, 1e-3, {1e-3, 2.5e-3}), (4e-4, 4e-4, {4e-4, 1e-3})]
+)
+def test_a_study_keeps_the_better_of_the_chosen_and_the_usual_rate(tmp_path, monkeypatch, short, long, tried):
+    def train(self, options, model, rate, briefly):
+        return {"loss": abs(log(rate / (short if briefly else long)))}
 
-    options = SimpleNamespace(runs=tmp_path, only="", workers=1)
-    jobs = rates.with_search("abc", train, "", options, {"a": 1e-3, "b": 2.5e-3})
-    full = {title: job()["rate"] for title, job in jobs.items() if not title.startswith("search")}
-    assert full == {"train.a": 1e-3, "overruled.a": 2.5e-3, "train.b": 2.5e-3, "train.c": 2.5e-3}
+    monkeypatch.setattr(studies.Study, "train", train)
+    monkeypatch.setattr(studies.Study, "tokenizer", lambda *_: None)
+    jobs = language.LANGUAGE.run(SimpleNamespace(runs=tmp_path, only="gpt2", workers=1))
+    results = {title: job() for title, job in jobs.items()}
+    assert rates.losses_of("gpt2", results, "train").keys() == tried
+    assert language.LANGUAGE.best_rates(results) == {"gpt2": long}
 
 
-def test_encoders_from_random_weights(run, tiny_studies):
-    study = replace(scratch.SCRATCH, **tiny_studies)
-    only = ("--only", "modern-form|fnet")
-    found = run(scratch, "model_cards/scratch/results.json", *only, SCRATCH=study, SIZE=TINY, SEEDS=1, VARIANT_ROWS=10)
-    for model in ("modern-form", "fnet"):
-        assert {f"{task}.{model}.0" for task in scratch.ROWS} <= found.keys()
-        variants = [result for title, result in found.items() if title.startswith(f"variant.{model}.")]
-        assert [result["rows"]["test"] for result in variants] == [10] * len(scratch.VARIANTS)
+def test_encoders_from_random_weights(run, tiny_studies, monkeypatch):
+    monkeypatch.setattr(studies, "finalists", lambda chosen: [chosen, 2.5e-3])
+    changes = {"SCRATCH": replace(scratch.SCRATCH, **tiny_studies), "SIZE": TINY, "SEEDS": 1}
+    changes |= {"VARIANT_MODEL": "modern-form", "VARIANT_ROWS": 10}
+    found = run(scratch, "model_cards/scratch/results.json", "--only", "modern-form|fnet", **changes)
+    ours, fnet = (found[f"train.{model}.0.001"] for model in ("modern-form", "fnet"))
+    assert ours["parameters"] == pytest.approx(fnet["parameters"], rel=0.05)
+    assert {f"{task}.{model}.0" for task in scratch.ROWS for model in ("modern-form", "fnet")} <= found.keys()
+    worse = max((1e-3, 2.5e-3), key=lambda rate: found[f"train.fnet.{rate}"]["loss"])
+    assert [title for title in found if title.startswith("runner-up.fnet")] == [f"runner-up.fnet.{worse}.0"]
+    variants = [result for title, result in found.items() if title.startswith("variant.")]
+    assert [result["rows"]["test"] for result in variants] == [10] * len(scratch.VARIANTS)
 
 
 def test_decoders_from_random_weights(run, tiny_studies):
     found = run(language, "model_cards/language/results.json", LANGUAGE=replace(language.LANGUAGE, **tiny_studies))
-    assert found["train.gpt2"]["parameters"] == pytest.approx(found["train.transposition"]["parameters"], rel=0.05)
+    ours, gpt2 = (found[f"train.{model}.0.001"] for model in ("transposition", "gpt2"))
+    assert ours["parameters"] == pytest.approx(gpt2["parameters"], rel=0.05)
 
 
 def test_translation(run, tiny_studies):

@@ -15,27 +15,27 @@ from transposer_hf.reports.tables import markdown_table, parameters
 
 from ..evaluation.downstream import BENCHMARKS
 from ..jobs import CARDS
-from ..rates import losses_of
+from ..rates import FIRST_RATE, best_rate, losses_of
 from ..recipes import scratch, translation
 from ..recipes.language import LANGUAGE
-from ..recipes.studies import SIZE, Study
+from ..recipes.studies import SIZE, Study, finalists
 from .mini import card_score, task_title
 from .records import Results, by_seed, credits, eval_result, origin, points, recorded
 
 NOT_DISTRIBUTED = "The weights are not distributed: the command below writes them to the folder that these lines open."
-SHORT_SEARCH = "300,000 tokens a run, with a warm-up of 6 steps, which favours low rates"
 
 
 def jobs_of(name: str) -> Results:
     return recorded(f"model_cards/{name}/results")
 
 
-def models_of(study: Study) -> list[str]:
-    return [model for model in study.models if f"train.{model}" in jobs_of(study.name)]
+def best_runs(study: Study) -> Results:
+    jobs = jobs_of(study.name)
+    return {model: jobs[f"train.{model}.{rate}"] for model, rate in study.best_rates(jobs).items()}
 
 
-def search_table(name: str, models: Iterable[str]) -> str:
-    found = {model: losses_of(model, jobs_of(name)) for model in models}
+def search_table(name: str, models: Iterable[str], kind: str = "search") -> str:
+    found = {model: losses_of(model, jobs_of(name), kind) for model in models}
     rates = sorted({rate for losses in found.values() for rate in losses})
     rows = [[model, *(f"{own[rate]:.3f}" if rate in own else "" for rate in rates)] for model, own in found.items()]
     return markdown_table([["validation loss at a rate of", *(f"{rate:g}" for rate in rates)], *rows])
@@ -43,27 +43,27 @@ def search_table(name: str, models: Iterable[str]) -> str:
 
 def curves(study: Study) -> dict[str, np.ndarray]:
     """For each model, rows of tokens, minutes and loss."""
-    jobs, rates = jobs_of(study.name), recorded("benchmarks/pretraining")["tokens_per_second"][study.name]
+    rates = recorded("benchmarks/pretraining")["tokens_per_second"][study.name]
     return {
-        model: np.array([(int(n), int(n) / rates[model] / 60, x) for n, x in jobs[f"train.{model}"]["curve"].items()]).T
-        for model in models_of(study)
+        model: np.array([(int(n), int(n) / rates[model] / 60, x) for n, x in run["curve"].items()]).T
+        for model, run in best_runs(study).items()
     }
 
 
 def losses(study: Study) -> str:
-    jobs, found, timing = jobs_of(study.name), curves(study), recorded("benchmarks/pretraining")
+    runs, found, timing = best_runs(study), curves(study), recorded("benchmarks/pretraining")
     soonest = min(minutes[-1] for _, minutes, _ in found.values())
     rows = [["model", "parameters", "learning rate", "loss", "perplexity", "minutes", f"loss at {soonest:.1f} minutes"]]
     for model, (_, minutes, loss) in found.items():
-        run = jobs[f"train.{model}"]
+        run = runs[model]
         figures = [f"{loss[-1]:.3f}", f"{math.exp(loss[-1]):.0f}", f"{minutes[-1]:.1f}"]
         setting = [parameters(run["parameters"]), f"{run['recipe']['learning_rate']:g}"]
         rows.append([model, *setting, *figures, f"{np.interp(soonest, minutes, loss):.3f}"])
     return (
         f"{markdown_table(rows)}\n\nThe {WORDINGS[study.objective].loss} on held-back Wikipedia text after "
         f"{study.tokens:,} tokens, with seed 0. {EARLY_LEARNING} Minutes follow from the speed of a step in "
-        f"{origin([timing])}. The last column is where each curve stands when the fastest model ends, and so before "
-        "the others' learning rates have decayed."
+        f"{'bfloat16' if timing['bfloat16'] else 'float32'}, from {origin([timing])}. The last column is where each "
+        "curve stands when the fastest model ends, and so before the others' learning rates have decayed."
     )
 
 
@@ -87,17 +87,16 @@ def finetuned_scores(task: str, model: str) -> list[float]:
 
 def finetuned() -> str:
     rows = [["model", *map(task_title, scratch.ROWS), "mean"]]
-    for model in models_of(scratch.SCRATCH):
-        if f"sst2.{model}.0" not in jobs_of(scratch.SCRATCH.name):
-            continue
+    for model in best_runs(scratch.SCRATCH):
         scores = [finetuned_scores(task, model) for task in scratch.ROWS]
         rows.append([model, *map(points, scores), points([fmean(map(fmean, scores))])])
     return (
         f"{markdown_table(rows)}\n\nThe mean and standard deviation of {scratch.SEEDS} seeds. Each run is one epoch "
         f"over about 100,000 tokens, with the same head, {scratch.BATCH_SIZE} rows a step and a learning "
         f"rate of {scratch.RATE:g}, and is scored on up to {scratch.TEST_ROWS:,} test rows. On MRPC, always giving the "
-        "commoner label scores 66.5. FNet has no row: with so few steps it stays at chance on AG News, also when "
-        "its texts are padded to the length that it was pretrained at."
+        "commoner label scores 66.5. FNet has no mask and knows only rows like those of its pretraining, so each text "
+        f"is repeated until it fills {SIZE.length} tokens. It still stays near chance on the three classification "
+        "tasks: its row is a failure to train, and says nothing of a fully trained FNet."
     )
 
 
@@ -105,22 +104,38 @@ def variants() -> str:
     runs = by_seed(jobs_of(scratch.SCRATCH.name))
     rows = [["pooling", "learning rate", "accuracy"]]
     for pooling, rate in scratch.VARIANTS:
-        scores = [run["scores"]["accuracy"] for run in runs[f"variant.transposition.{pooling}.{rate}"].values()]
+        scores = [
+            run["scores"]["accuracy"] for run in runs[f"variant.{scratch.VARIANT_MODEL}.{pooling}.{rate}"].values()
+        ]
         rows.append([pooling, f"{rate:g}", points(scores)])
     return (
-        f"This is the transposition model on AG News with other settings, scored on {scratch.VARIANT_ROWS:,} rows of "
-        f"the train split. The first row is the recipe above.\n\n{markdown_table(rows)}"
+        f"This is the {scratch.VARIANT_MODEL} model on AG News with other settings, scored on "
+        f"{scratch.VARIANT_ROWS:,} rows of the train split. The first row is the recipe above.\n\n"
+        f"{markdown_table(rows)}"
     )
 
 
-def encoder_search() -> str:
-    jobs = jobs_of(scratch.SCRATCH.name)
-    chosen, kept = (jobs[f"{kind}.modernbert"] for kind in ("overruled", "train"))
+def by_pretraining_rate() -> str:
+    study, task = scratch.SCRATCH, scratch.VARIANT_TASK
+    jobs = jobs_of(study.name)
+    runs, rows = by_seed(jobs), [["model", "pretraining rate", "pretraining loss", task_title(task)]]
+    for model, best in study.best_rates(jobs).items():
+        if len(found := losses_of(model, jobs, "train")) > 1:
+            for rate, loss in found.items():
+                seeds = runs[f"{task}.{model}" if rate == best else f"runner-up.{model}.{rate}"].values()
+                rows.append([model, f"{rate:g}", f"{loss:.3f}", points([run["scores"]["accuracy"] for run in seeds])])
+    return f"These models were fine-tuned from both of their full runs.\n\n{markdown_table(rows)}"
+
+
+def full_runs(study: Study) -> str:
+    jobs, models = jobs_of(study.name), best_runs(study)
+    wanted = {model: finalists(best_rate(losses_of(model, jobs))) for model in models}
+    missing = [f"{m} at {rate:g}" for m in models for rate in wanted[m] if f"train.{m}.{rate}" not in jobs]
     return (
-        f"The searches of BERT and ModernBERT had {scratch.SCRATCH.search_tokens:,} tokens a run. The others had "
-        f"{SHORT_SEARCH}. A search can miss a model's best rate: in full, ModernBERT reached {chosen['loss']:.3f} at "
-        f"the chosen one, and {kept['loss']:.3f} at {kept['recipe']['learning_rate']:g}, so the results are from "
-        f"that run.\n\n{variants()}"
+        f"Each run had {study.search_tokens:,} tokens. A short run can favour too high a rate, so the results are from "
+        f"the better of two full runs, at the chosen rate and at {FIRST_RATE:g}:\n\n"
+        + search_table(study.name, models, "train")
+        + (f"\n\nThese have not been run, and may do better: {', '.join(missing)}." if missing else "")
     )
 
 
@@ -132,13 +147,14 @@ def write(name: str, pipeline: str, opening: str, sections: dict[str, str], scor
 
 def write_study(study: Study, opening: str, results: str, search: str, tasks: list[str]) -> None:
     jobs, wording = jobs_of(study.name), WORDINGS[study.objective]
-    loss = round(jobs["train.transposition"]["loss"], 3)
+    ours = best_runs(study)["transposition"]
+    loss = round(ours["loss"], 3)
     scores = [eval_result(wording.pipeline, "wikipedia", "Wikipedia, held back", "loss", loss)]
     scores += [card_score(task, BENCHMARKS[task].title, finetuned_scores(task, "transposition")) for task in tasks]
     sections = {
-        "Use": usage(f"runs/{study.name}/transposition", study.objective),
+        "Use": usage(f"runs/{study.name}/transposition-{ours['recipe']['learning_rate']}", study.objective),
         "Results": f"![The loss against tokens and against time](loss.png)\n\n{results}",
-        "Search": f"{search_table(study.name, models_of(study))}\n\n{search}",
+        "Search": f"{search_table(study.name, best_runs(study))}\n\n{search}",
         "Training": f"The models have {SIZE.layers} layers, {SIZE.width} wide, and feed-forward networks as wide as "
         f"give them the same number of parameters. They share a tokenizer of {SIZE.vocabulary:,} pieces and their "
         f"batches, of {SIZE.rows} rows of {SIZE.length} tokens. From {origin(jobs.values())}, on local copies of "
@@ -206,9 +222,16 @@ def write_cards() -> dict[str, str]:
     """Returns each comparison, under its heading."""
     encoders, decoders = f"{losses(scratch.SCRATCH)}\n\n{finetuned()}", losses(LANGUAGE)
     opening = "A small Transposer {} pretrained from random weights, beside {}."
-    others = "the paper's layer, a hybrid with one attention layer, BERT, ModernBERT and FNet"
-    decoder_search = f"It had {SHORT_SEARCH}. GPT-2 nearly tied at a higher rate, and may do better there."
-    write_study(scratch.SCRATCH, opening.format("encoder", others), encoders, encoder_search(), list(scratch.ROWS))
+    others = (
+        "one in ModernBERT's form (pre-norm, gated feed-forward networks, no dropout), the paper's layer, a hybrid "
+        "with one attention layer, BERT, ModernBERT and FNet"
+    )
+    encoder_search = f"{full_runs(scratch.SCRATCH)}\n\n{by_pretraining_rate()}\n\n{variants()}"
+    decoder_search = (
+        f"It had {LANGUAGE.search_tokens:,} tokens a run, with a warm-up of 6 steps, which favours low rates. GPT-2 "
+        "nearly tied at a higher rate, and may do better there."
+    )
+    write_study(scratch.SCRATCH, opening.format("encoder", others), encoders, encoder_search, list(scratch.ROWS))
     write_study(LANGUAGE, opening.format("decoder", "GPT-2's architecture"), decoders, decoder_search, [])
     write_translation()
     return {

@@ -1,8 +1,9 @@
 """Pretrain seven small encoders from random weights on the same tokens, then fine-tune each.
 
 Each model has its own search for the rate of pretraining, and all have one recipe for fine-tuning. The `variant` jobs
-change that recipe's pooling or rate, and are scored on rows of AG News's train split. Jobs may share a machine, so
-their clocks are not used: `benchmarks.pretraining` times the steps.
+change that recipe's pooling or rate, and are scored on rows of AG News's train split. The `runner-up` jobs fine-tune
+the worse of a model's two full runs on AG News. Jobs may share a machine, so their clocks are not used:
+`benchmarks.pretraining` times the steps.
 
 Usage: python -m training.recipes.scratch [--only PATTERN] [--workers N]. Writes model_cards/scratch/results.json.
 """
@@ -15,12 +16,14 @@ from typing import Any
 
 from datasets import DatasetDict
 
+from transposer_hf.storage.loading import load_config
 from transposer_hf.workflows.finetune import RANDOM_START_LEARNING_RATE as RATE
 from transposer_hf.workflows.tables import Prepared, prepare
 
 from ..evaluation.contenders import Contender
 from ..evaluation.downstream import prepared
 from ..jobs import CARDS, parser, record, run_jobs
+from ..rates import losses_of
 from ..sources import load
 from .studies import SIZE, Study
 
@@ -39,14 +42,12 @@ TRANSPOSERS: dict[str, dict[str, Any]] = {
     "paper": {"mixers": "paper"},
     "hybrid": {"mixers": ["transposition", "transposition", "attention", "transposition"]},
 }
-SCRATCH = Study(
-    "scratch", "masked", TRANSPOSERS, tokens=6_000_000, search_tokens=1_200_000, overrides={"modernbert": 1e-3}
-)
+SCRATCH = Study("scratch", "masked", TRANSPOSERS, tokens=6_000_000, search_tokens=1_200_000)
 ROWS = {"sst2": 6500, "mrpc": 1500, "ag_news": 1500, "conll2003": 3500}  # about 100,000 tokens of each
 TEST_ROWS, SEEDS, BATCH_SIZE = 2000, 3, 16
 VALIDATION_ROWS = 16  # a run of one epoch has no epoch to choose
 VARIANTS = (("max", RATE), ("mean", RATE), ("first", RATE), ("max", 2e-4), ("max", 1e-3))  # the first is the recipe
-VARIANT_TASK, VARIANT_ROWS = "ag_news", 1000
+VARIANT_MODEL, VARIANT_TASK, VARIANT_ROWS = "transposition", "ag_news", 1000
 
 
 @cache
@@ -57,7 +58,9 @@ def variant_rows(root: Path | None) -> Prepared:
 
 
 def finetune(folder: Path, rows: Prepared, seed: int, pooling: str | None = None, rate: float = RATE) -> dict[str, Any]:
-    contender = Contender(folder, pooling=pooling, fixed_length=SIZE.length if folder.name == "fnet" else None)
+    contender = Contender(
+        folder, pooling=pooling, fixed_length=SIZE.length if load_config(folder).model_type == "fnet" else None
+    )
     validation = rows.splits["validation"].take(VALIDATION_ROWS)
     rows = replace(rows, splits=DatasetDict(rows.splits, validation=validation))
     return contender.finetune(rows, seed, epochs=1, batch_size=BATCH_SIZE, learning_rate=rate)[2]
@@ -74,14 +77,16 @@ def score_variant(root: Path | None, folder: Path, pooling: str, rate: float, se
 def main() -> None:
     options = parser(__doc__).parse_args()
     jobs, root = SCRATCH.run(options), options.data_root
-    folders = [options.runs / SCRATCH.name / model for model in SCRATCH.models]
-    pretrained = [folder for folder in folders if (folder / "results.json").exists()]
-    for seed, folder in product(range(SEEDS), pretrained):
-        jobs |= {f"{task}.{folder.name}.{seed}": partial(score, root, folder, task, seed) for task in ROWS}
-        jobs |= {
-            f"variant.{folder.name}.{pooling}.{rate}.{seed}": partial(score_variant, root, folder, pooling, rate, seed)
-            for pooling, rate in VARIANTS
-        }
+    results = run_jobs(jobs, SCRATCH.name, options)
+    for model, best in SCRATCH.best_rates(results).items():
+        folder = SCRATCH.folder(options, model, best)
+        for task, seed in product(ROWS, range(SEEDS)):
+            jobs[f"{task}.{model}.{seed}"] = partial(score, root, folder, task, seed)
+        for (pooling, rate), seed in product(VARIANTS if model == VARIANT_MODEL else (), range(SEEDS)):
+            jobs[f"variant.{model}.{pooling}.{rate}.{seed}"] = partial(score_variant, root, folder, pooling, rate, seed)
+        for rate, seed in product(losses_of(model, results, "train").keys() - {best}, range(SEEDS)):
+            other = SCRATCH.folder(options, model, rate)
+            jobs[f"runner-up.{model}.{rate}.{seed}"] = partial(score, root, other, VARIANT_TASK, seed)
     record(CARDS / SCRATCH.name / "results.json", run_jobs(jobs, SCRATCH.name, options))
 
 

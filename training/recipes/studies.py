@@ -3,7 +3,7 @@
 import argparse
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,15 @@ from transposer_hf.storage.loading import load_tokenizer
 from transposer_hf.workflows.pretrain import texts_of
 
 from ..jobs import Job
-from ..rates import with_search
+from ..rates import FIRST_RATE, best_rate, losses_of, search_rates
 from ..sources import location
 
 SIZE = SIZES["small"]
+
+
+def finalists(chosen: float) -> list[float]:
+    """The rates to train at in full. A short search can favour too high a rate, so the usual one runs too."""
+    return sorted({chosen, FIRST_RATE})
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,6 @@ class Study:
     transposers: Mapping[str, Mapping[str, Any]]  # each one's config fields. They run beside the objective's baselines
     tokens: int
     search_tokens: int  # in each run of the search for a learning rate
-    overrides: Mapping[str, float] = field(default_factory=dict)  # see `with_search`
 
     @property
     def models(self) -> list[str]:
@@ -51,9 +55,11 @@ class Study:
             train_tokenizer(blank, texts, SIZE.vocabulary).save_pretrained(folder)
         return folder
 
+    def folder(self, options: argparse.Namespace, model: str, rate: float, briefly: bool = False) -> Path:
+        return options.runs / self.name / ("search" if briefly else "") / f"{model}-{rate}"
+
     def train(self, options: argparse.Namespace, model: str, rate: float, briefly: bool) -> dict[str, Any]:
-        suffix = f"-{rate}" if briefly else "" if self.overrides.get(model, rate) == rate else f"-{rate}-full"
-        out, words = options.runs / self.name / f"{model}{suffix}", self.tokenizer(options)
+        out, words = self.folder(options, model, rate, briefly), self.tokenizer(options)
         if not (out / "results.json").exists():
             pretrain(
                 location("wikipedia", options.data_root),
@@ -71,5 +77,15 @@ class Study:
         return kept | {"loss": curve[max(curve)]} | ({} if briefly else {"curve": curve})
 
     def run(self, options: argparse.Namespace) -> dict[str, Job]:
+        """Run the search, and return its jobs with those of the full runs."""
         self.tokenizer(options)  # once, before the workers want it
-        return with_search(self.models, partial(self.train, options), self.name, options, self.overrides)
+        jobs, chosen = search_rates(self.models, partial(self.train, options, briefly=True), self.name, options)
+        return jobs | {
+            f"train.{model}.{rate}": partial(self.train, options, model, rate, briefly=False)
+            for model in chosen
+            for rate in finalists(chosen[model])
+        }
+
+    def best_rates(self, results: Mapping[str, Any]) -> dict[str, float]:
+        """For each model that has been trained in full, the rate of its best such run."""
+        return {model: best_rate(losses) for model in self.models if (losses := losses_of(model, results, "train"))}

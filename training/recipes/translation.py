@@ -34,7 +34,7 @@ from transposer_hf.pretraining.sizes import as_large_as, changed, for_tokenizer
 from transposer_hf.storage.loading import load_tokenizer
 
 from ..jobs import CARDS, parser, record, run_jobs
-from ..rates import with_search
+from ..rates import search_rates
 from ..sources import load
 
 SHAPE = TransposerConfig(
@@ -120,7 +120,8 @@ def train(options: argparse.Namespace, name: str, rate: float, briefly: bool) ->
 def main() -> None:
     options = parser(__doc__).parse_args()
     shared_tokenizer(options)  # once, before the workers want it
-    jobs = with_search(MODELS, partial(train, options), "translation", options)
+    jobs, rates = search_rates(MODELS, partial(train, options, briefly=True), "translation", options)
+    jobs |= {f"train.{model}": partial(train, options, model, rate, briefly=False) for model, rate in rates.items()}
     record(CARDS / "translation" / "results.json", run_jobs(jobs, "translation", options))
 
 
