@@ -124,7 +124,10 @@ def by_pretraining_rate() -> str:
             for rate, loss in found.items():
                 seeds = runs[f"{task}.{model}" if rate == best else f"runner-up.{model}.{rate}"].values()
                 rows.append([model, f"{rate:g}", f"{loss:.3f}", points([run["scores"]["accuracy"] for run in seeds])])
-    return f"These models were fine-tuned from both of their full runs.\n\n{markdown_table(rows)}"
+    return (
+        "These models were fine-tuned from both of their full runs. They differ mainly in the mixer, and the lower "
+        f"pretraining loss does not always give the better score.\n\n{markdown_table(rows)}"
+    )
 
 
 def full_runs(study: Study) -> str:
