@@ -65,9 +65,10 @@ def test_encoders_from_random_weights(run, tiny_studies, monkeypatch):
     found = run(scratch, "model_cards/scratch/results.json", "--only", "modern-form|fnet", **changes)
     ours, fnet = (found[f"train.{model}.0.001"] for model in ("modern-form", "fnet"))
     assert ours["parameters"] == pytest.approx(fnet["parameters"], rel=0.05)
-    assert {f"{task}.{model}.0" for task in scratch.ROWS for model in ("modern-form", "fnet")} <= found.keys()
-    worse = max((1e-3, 2.5e-3), key=lambda rate: found[f"train.fnet.{rate}"]["loss"])
-    assert [title for title in found if title.startswith("runner-up.fnet")] == [f"runner-up.fnet.{worse}.0"]
+    for model in ("modern-form", "fnet"):
+        better, worse = sorted((1e-3, 2.5e-3), key=lambda rate: found[f"train.{model}.{rate}"]["loss"])
+        assert all(f"{task}.{model}.{better}.0" in found for task in scratch.ROWS)
+        assert [task for task in scratch.ROWS if f"{task}.{model}.{worse}.0" in found] == ["ag_news"]
     variants = [result for title, result in found.items() if title.startswith("variant.")]
     assert [result["rows"]["test"] for result in variants] == [10] * len(scratch.VARIANTS)
 

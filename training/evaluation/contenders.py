@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
+from datasets import DatasetDict
 from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase, set_seed
 from transformers.modeling_outputs import BaseModelOutput
@@ -19,6 +20,8 @@ from transposer_hf.workflows.tables import Prepared
 
 from ..jobs import TEACHER
 from .windows import WINDOW, PooledBert
+
+IDLE_VALIDATION_ROWS = 16  # for a run of one epoch, which has no epoch to choose
 
 
 def fill_every_row(encoder: Any, length: int) -> None:
@@ -67,6 +70,9 @@ class Contender:
         with TemporaryDirectory() as folder:
             args = recipe(folder, len(splits["train"]), seed=seed, **settings)
             args.disable_tqdm = True
+            if args.num_train_epochs <= 1:
+                few = splits["validation"].select(range(len(splits["validation"]))[:IDLE_VALIDATION_ROWS])
+                splits = DatasetDict(splits, validation=few)
             result = fit(network, tokenizer, task, splits, args, limit=self.fixed_length or self.limit)
         rows = {split: len(table) for split, table in splits.items()}
         kept = {name: result[name] for name in ("scores", "validation", "best_epoch", "cut")}

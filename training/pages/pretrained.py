@@ -80,8 +80,10 @@ def plot_losses(study: Study) -> None:
     (CARDS / study.name / "loss.png").write_bytes(png(figure))
 
 
-def finetuned_scores(task: str, model: str) -> list[float]:
-    runs = by_seed(jobs_of(scratch.SCRATCH.name))[f"{task}.{model}"].values()
+def finetuned_scores(task: str, model: str, rate: float | None = None, variant: str | None = None) -> list[float]:
+    """Of each seed, from the model's full run at `rate`, or else its best."""
+    jobs = jobs_of(scratch.SCRATCH.name)
+    runs = by_seed(jobs)[f"{variant or task}.{model}.{rate or scratch.SCRATCH.best_rates(jobs)[model]}"].values()
     return [run["scores"][BENCHMARKS[task].metric] for run in runs]
 
 
@@ -101,12 +103,9 @@ def finetuned() -> str:
 
 
 def variants() -> str:
-    runs = by_seed(jobs_of(scratch.SCRATCH.name))
     rows = [["pooling", "learning rate", "accuracy"]]
     for pooling, rate in scratch.VARIANTS:
-        scores = [
-            run["scores"]["accuracy"] for run in runs[f"variant.{scratch.VARIANT_MODEL}.{pooling}.{rate}"].values()
-        ]
+        scores = finetuned_scores(scratch.VARIANT_TASK, scratch.VARIANT_MODEL, variant=f"variant.{pooling}.{rate}")
         rows.append([pooling, f"{rate:g}", points(scores)])
     return (
         f"This is the {scratch.VARIANT_MODEL} model on AG News with other settings, scored on "
@@ -117,16 +116,15 @@ def variants() -> str:
 
 def by_pretraining_rate() -> str:
     study, task = scratch.SCRATCH, scratch.VARIANT_TASK
-    jobs = jobs_of(study.name)
-    runs, rows = by_seed(jobs), [["model", "pretraining rate", "pretraining loss", task_title(task)]]
-    for model, best in study.best_rates(jobs).items():
-        if len(found := losses_of(model, jobs, "train")) > 1:
+    rows = [["model", "pretraining rate", "pretraining loss", task_title(task)]]
+    for model in study.models:
+        if len(found := losses_of(model, jobs_of(study.name), "train")) > 1:
             for rate, loss in found.items():
-                seeds = runs[f"{task}.{model}" if rate == best else f"runner-up.{model}.{rate}"].values()
-                rows.append([model, f"{rate:g}", f"{loss:.3f}", points([run["scores"]["accuracy"] for run in seeds])])
+                rows.append([model, f"{rate:g}", f"{loss:.3f}", points(finetuned_scores(task, model, rate))])
     return (
-        "These models were fine-tuned from both of their full runs. They differ mainly in the mixer, and the lower "
-        f"pretraining loss does not always give the better score.\n\n{markdown_table(rows)}"
+        "These models were fine-tuned from both of their full runs. The lower pretraining loss does not always give "
+        "the better score. Between modern-form and modernbert, the main difference is the mixer.\n\n"
+        + markdown_table(rows)
     )
 
 

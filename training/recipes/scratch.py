@@ -1,14 +1,13 @@
 """Pretrain seven small encoders from random weights on the same tokens, then fine-tune each.
 
-Each model has its own search for the rate of pretraining, and all have one recipe for fine-tuning. The `variant` jobs
-change that recipe's pooling or rate, and are scored on rows of AG News's train split. The `runner-up` jobs fine-tune
-the worse of a model's two full runs on AG News. Jobs may share a machine, so their clocks are not used:
+Each model has its own search for the rate of pretraining, and all have one recipe for fine-tuning. The worse of a
+model's two full runs is fine-tuned on AG News alone. The `variant` jobs change the recipe's pooling or rate, and are
+scored on rows of AG News's train split. Jobs may share a machine, so their clocks are not used:
 `benchmarks.pretraining` times the steps.
 
 Usage: python -m training.recipes.scratch [--only PATTERN] [--workers N]. Writes model_cards/scratch/results.json.
 """
 
-from dataclasses import replace
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
@@ -45,7 +44,6 @@ TRANSPOSERS: dict[str, dict[str, Any]] = {
 SCRATCH = Study("scratch", "masked", TRANSPOSERS, tokens=6_000_000, search_tokens=1_200_000)
 ROWS = {"sst2": 6500, "mrpc": 1500, "ag_news": 1500, "conll2003": 3500}  # about 100,000 tokens of each
 TEST_ROWS, SEEDS, BATCH_SIZE = 2000, 3, 16
-VALIDATION_ROWS = 16  # a run of one epoch has no epoch to choose
 VARIANTS = (("max", RATE), ("mean", RATE), ("first", RATE), ("max", 2e-4), ("max", 1e-3))  # the first is the recipe
 VARIANT_MODEL, VARIANT_TASK, VARIANT_ROWS = "transposition", "ag_news", 1000
 
@@ -61,8 +59,6 @@ def finetune(folder: Path, rows: Prepared, seed: int, pooling: str | None = None
     contender = Contender(
         folder, pooling=pooling, fixed_length=SIZE.length if load_config(folder).model_type == "fnet" else None
     )
-    validation = rows.splits["validation"].take(VALIDATION_ROWS)
-    rows = replace(rows, splits=DatasetDict(rows.splits, validation=validation))
     return contender.finetune(rows, seed, epochs=1, batch_size=BATCH_SIZE, learning_rate=rate)[2]
 
 
@@ -79,14 +75,13 @@ def main() -> None:
     jobs, root = SCRATCH.run(options), options.data_root
     results = run_jobs(jobs, SCRATCH.name, options)
     for model, best in SCRATCH.best_rates(results).items():
-        folder = SCRATCH.folder(options, model, best)
-        for task, seed in product(ROWS, range(SEEDS)):
-            jobs[f"{task}.{model}.{seed}"] = partial(score, root, folder, task, seed)
-        for (pooling, rate), seed in product(VARIANTS if model == VARIANT_MODEL else (), range(SEEDS)):
-            jobs[f"variant.{model}.{pooling}.{rate}.{seed}"] = partial(score_variant, root, folder, pooling, rate, seed)
-        for rate, seed in product(losses_of(model, results, "train").keys() - {best}, range(SEEDS)):
-            other = SCRATCH.folder(options, model, rate)
-            jobs[f"runner-up.{model}.{rate}.{seed}"] = partial(score, root, other, VARIANT_TASK, seed)
+        for rate, seed in product(losses_of(model, results, "train"), range(SEEDS)):
+            run, folder = f"{model}.{rate}", SCRATCH.folder(options, model, rate)
+            for task in ROWS if rate == best else [VARIANT_TASK]:
+                jobs[f"{task}.{run}.{seed}"] = partial(score, root, folder, task, seed)
+            for pooling, tuning_rate in VARIANTS if (model, rate) == (VARIANT_MODEL, best) else ():
+                title = f"variant.{pooling}.{tuning_rate}.{run}.{seed}"
+                jobs[title] = partial(score_variant, root, folder, pooling, tuning_rate, seed)
     record(CARDS / SCRATCH.name / "results.json", run_jobs(jobs, SCRATCH.name, options))
 
 
