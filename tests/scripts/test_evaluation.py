@@ -7,9 +7,11 @@ from transformers import AutoConfig, AutoModel
 
 from training.evaluation import ablations, defaults, downstream, embeddings, long_text, nano, passages
 from training.evaluation.contenders import fill_every_row
-from training.jobs import ROOT
+from training.evaluation.windows import WINDOW, PooledBert
+from training.jobs import ROOT, TEACHER
 from training.pages import __main__ as pages
 from training.sources import load
+from transposer_hf.tasks import Classification
 
 from .tiny_data import ROWS
 
@@ -65,3 +67,15 @@ def test_fnet_gets_a_text_repeated_to_one_length_in_any_batch():
     fill_every_row(model, 6)
     for batch in ([[3, 4, 5]], [[3, 4, 5, 0], [3, 6, 7, 8]]):
         torch.testing.assert_close(model(torch.tensor(batch))[0][0, :3], expected)
+
+
+@pytest.mark.parametrize(("pooling", "reduce"), [("mean", torch.mean), ("max", torch.amax)])
+def test_the_teacher_on_windows_pools_each_window_as_if_it_ran_alone(stand_ins, pooling, reduce):
+    torch.manual_seed(0)
+    model = PooledBert(stand_ins / TEACHER, Classification.from_cells(["a", "b"], []), pooling).eval()
+    texts = [torch.randint(1, 9, (length,)) for length in (2 * WINDOW + 7, WINDOW, 5)]
+    ids = torch.nn.utils.rnn.pad_sequence(texts, batch_first=True)
+    for text, logits in zip(texts, model(ids, (ids > 0).long())["logits"], strict=True):
+        windows = [torch.cat([text[:1], part, text[-1:]]) for part in text[1:-1].split(WINDOW - 2)]
+        states = torch.cat([model.base_model(window[None])[0][0] for window in windows])
+        torch.testing.assert_close(logits, model.classifier(reduce(states, 0)))

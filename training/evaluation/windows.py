@@ -32,6 +32,20 @@ class PooledBert(nn.Module):
         nn.init.normal_(self.classifier.weight, std=config.initializer_range)
         nn.init.zeros_(self.classifier.bias)
 
+    def encode(self, inputs: list[Tensor]) -> Tensor:
+        """Ids, mask and types [windows, L] -> [windows, L, D]."""
+        taken = {name: x for name, x in zip(INPUTS, inputs, strict=True) if name in self.takes}
+        return self.base_model(**taken)[0].float()
+
+    def encode_unpadded(self, inputs: list[Tensor]) -> Tensor:
+        """As `encode`, but the windows of each length run apart, so that a text's short last window costs less."""
+        lengths = inputs[1].sum(1)
+        states = torch.zeros(*inputs[0].shape, self.classifier.in_features, device=lengths.device)
+        for length in lengths.unique().tolist():
+            rows = lengths == length
+            states[rows, :length] = self.encode([x[rows, :length] for x in inputs])
+        return states
+
     def forward(
         self,
         input_ids: Tensor,
@@ -44,8 +58,9 @@ class PooledBert(nn.Module):
         if input_ids.shape[1] > WINDOW:
             texts = [windows(*text) for text in zip(*inputs, strict=True)]
             inputs, counts = [torch.cat(part) for part in zip(*texts, strict=True)], [len(text[0]) for text in texts]
-        taken = {name: x for name, x in zip(INPUTS, inputs, strict=True) if name in self.takes}
-        states = self.base_model(**taken)[0].float()  # [windows, L, D]
+            states = self.encode_unpadded(inputs)
+        else:
+            states = self.encode(inputs)
         real = inputs[1].bool()[..., None]  # [windows, L, 1]
         lengths = torch.tensor(counts, device=states.device)
         if self.pooling == "max":
