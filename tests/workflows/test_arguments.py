@@ -7,6 +7,8 @@ import os
 import pickle
 import random
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -150,3 +152,21 @@ def test_a_command_in_bfloat16_leaves_the_callers_precision(tmp_path, monkeypatc
     assert command()["device"].endswith("bfloat16")
     assert Trainer(AutoModel.from_pretrained(bert_folder), own).accelerator.mixed_precision == "no"
     assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
+MANY_SHAPES = """
+import torch
+from transposer_hf.engine.scope import command_scope
+
+with command_scope():
+    for length in [*range(1, 200), 1]:
+        torch.ones(length).to_mkldnn().relu()
+"""
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_a_command_does_not_keep_the_kernels_of_every_shape():
+    """oneDNN reads its cache's size once in a process, and reports each kernel that it has to make."""
+    env = os.environ | {"ONEDNN_VERBOSE": "profile_create"}
+    log = subprocess.check_output([sys.executable, "-c", MANY_SHAPES], env=env, text=True)
+    assert sum("cache_miss" in line and "relu" in line for line in log.splitlines()) == 200

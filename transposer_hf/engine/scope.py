@@ -20,6 +20,9 @@ from .trainer import own_accelerate_state
 
 # Under MPI, accelerate sets these for the process group, which outlives a command.
 PROCESS_GROUP_VARIABLES = {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_PORT"}
+# On a CPU, PyTorch keeps the kernels of the last 1,024 shapes. Texts of many lengths fill these caches and fragment the
+# heap, which can double a run's memory. One step needs about 30. The sizes are read once, when a kernel first runs.
+KERNEL_CACHE_SIZES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64", "LRU_CACHE_CAPACITY": "64"}
 
 
 def quieten_libraries() -> ExitStack:
@@ -52,12 +55,14 @@ def restore_attribute(owner: object, name: str, before: object) -> None:
 
 @contextmanager
 def command_scope() -> Iterator[None]:
-    """Keep the libraries quiet, and afterwards restore what `Trainer`, accelerate and seeding change process-wide."""
+    """Keep the libraries quiet and their caches small, then restore what `Trainer`, accelerate and seeding changed."""
     logger, cudnn = logging.getLogger("transformers"), torch.backends.cudnn
     device_type = getattr(torch.accelerator.current_accelerator(), "type", "cuda")
     with quieten_libraries() as undo:
         undo.enter_context(own_accelerate_state())
         undo.callback(restore_environment, dict(os.environ))
+        for name, size in KERNEL_CACHE_SIZES.items():
+            os.environ.setdefault(name, size)
         undo.callback(logger.setLevel, logger.level)
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
