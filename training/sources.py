@@ -20,6 +20,7 @@ SOURCES = {
     "wikipedia": Source("wikimedia/wikipedia:20231101.en", "Wikipedia contributors; CC BY-SA 3.0"),
     "imdb": Source("stanfordnlp/imdb", "Maas et al. 2011"),
     "hyperpartisan": Source("SemEvalWorkshop/hyperpartisan_news_detection:byarticle", "Kiesel et al. 2019; CC BY 4.0"),
+    "article_bias": Source(None, "Baly et al. 2020, with AllSides' ratings; the articles remain their publishers'"),
     "banking77": Source("legacy-datasets/banking77", "Casanueva et al. 2020; CC BY 4.0"),
     "squad": Source("rajpurkar/squad", "Rajpurkar et al. 2016; CC BY-SA 4.0"),
     "snli": Source("stanfordnlp/snli", "Bowman et al. 2015; CC BY-SA 4.0"),

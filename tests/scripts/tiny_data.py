@@ -31,6 +31,7 @@ def write_sources(folder):
         return {
             "wikipedia": {"title": texts(), "text": list(map("\n".join, zip(texts(24), texts(24), strict=True)))},
             "hyperpartisan": {"title": texts(), "text": texts(), "hyperpartisan": [label > 1 for label in labels]},
+            "article_bias": {"content_original": texts(3), "bias": labels},
             "squad": {"question": texts(), "context": texts(3)},
             "sst2": {"sentence": texts(), "label": labels},
             "mrpc": {"sentence1": texts(), "sentence2": texts(), "label": labels},

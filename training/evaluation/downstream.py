@@ -1,8 +1,8 @@
 """Fine-tune `mini`, its teacher and the 3-layer models on public tasks, with the same rows, head and recipe.
 
-The recipe is the default of `finetune`, with the rows and epochs below. Its pooling for single texts, max, was chosen
-on a student's validation rows, so the teacher also runs with its own, the mean. Where a data set has no labelled test
-split, its validation split is scored, and rows held out of train choose the epoch.
+The recipe is the default of `finetune`, with the rows, epochs and batches below. Its pooling for single texts, max,
+was chosen on a student's validation rows, so the teacher also runs with its own, the mean. Where a data set has no
+labelled test split, its validation split is scored, and rows held out of train choose the epoch.
 
 Usage: python -m training.evaluation.downstream [--only PATTERN] [--workers N]. Writes model_cards/mini/downstream.json.
 """
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from datasets import DatasetDict
 
 from transposer_hf.engine import tfidf
+from transposer_hf.workflows.finetune import BATCH_SIZE
 from transposer_hf.workflows.tables import Prepared, prepare
 
 from ..jobs import CARDS, TEACHER, Job, parser, record, run_jobs
@@ -32,6 +33,7 @@ class Benchmark(NamedTuple):
     rows: int | None = None  # to train on, if not all
     metric: str = "accuracy"
     columns: dict[str, Any] = {}  # noqa: RUF012
+    batch_size: int = BATCH_SIZE  # smaller where few rows would make too few steps
 
 
 BENCHMARKS = {
@@ -48,9 +50,14 @@ BENCHMARKS = {
     "stsb": Benchmark("STS-B", 2, metric="spearman"),
     "wnli": Benchmark("WNLI", 3),
     "imdb": Benchmark("IMDB", 1, 8_000),
-    "hyperpartisan": Benchmark("Hyperpartisan", 8, columns={"text": ["title", "text"], "label": "hyperpartisan"}),
+    "hyperpartisan": Benchmark(
+        "Hyperpartisan", 3, columns={"text": ["title", "text"], "label": "hyperpartisan"}, batch_size=8
+    ),
+    "article_bias": Benchmark(
+        "Article bias", 1, 1_200, columns={"text": ["content_original"], "label": "bias"}, batch_size=8
+    ),
 }
-LONG = ("imdb", "hyperpartisan")
+LONG = ("imdb", "hyperpartisan", "article_bias")
 SINGLE_TEXTS = ("sst2", "ag_news", "banking77", "cola", *LONG)  # classified, so that TF-IDF and max pooling apply
 SHALLOW = ("sst2", "banking77", "conll2003", "snli")
 
@@ -66,7 +73,8 @@ def prepared(name: str, root: Path | None, rows: int | None = None, test_rows: i
 
 
 def run(name: str, contender: Contender, seed: int, root: Path | None) -> dict[str, Any]:
-    return contender.finetune(prepared(name, root), seed, epochs=BENCHMARKS[name].epochs)[2]
+    task = BENCHMARKS[name]
+    return contender.finetune(prepared(name, root), seed, epochs=task.epochs, batch_size=task.batch_size)[2]
 
 
 def floor(name: str, root: Path | None) -> dict[str, Any]:

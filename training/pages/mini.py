@@ -7,10 +7,11 @@ from matplotlib.figure import Figure
 
 from transposer_hf.reports.finetuning import TITLES
 from transposer_hf.reports.tables import markdown_table
+from transposer_hf.workflows.finetune import BATCH_SIZE
 
 from ..evaluation.downstream import BENCHMARKS, LONG, SHALLOW
 from . import records
-from .records import Results, by_seed, origin, points
+from .records import Results, by_seed, credits, origin, points
 
 EMBEDDINGS = {
     "stsb": "STS-B test, Spearman",
@@ -19,6 +20,8 @@ EMBEDDINGS = {
     "scifact_whole": "SciFact nDCG@10, teacher at 512 tokens and mini whole",
 }
 PLOTTED = {"stsb": "STS-B, not fine-tuned", "sts_years": "STS12 to STS16", "scifact": "SciFact"}
+UNLEARNED = "article_bias"  # no neural model learned it, so a share of the teacher's score would mean nothing
+COMPARED = {name: task for name, task in BENCHMARKS.items() if name != UNLEARNED}
 KINDS = {"conll2003": "token-classification", "squad": "question-answering"}
 SHALLOW_MODELS = {
     "3-layers": "convert --layers 3",
@@ -75,7 +78,8 @@ def embeddings() -> str:
 
 def downstream() -> str:
     rows = [["task", "training rows", "epochs", "seeds", "TF-IDF", "teacher, mean-pooled", "teacher", "mini", "share"]]
-    for task in BENCHMARKS:
+    small = [f"{task.batch_size} for {task.title}" for task in COMPARED.values() if task.batch_size != BATCH_SIZE]
+    for task in COMPARED:
         ours, first = scores(task, "mini"), recorded("downstream")[f"{task}.mini.0"]
         setting = [
             f"{first['rows']['train']:,}{'*' * bool(BENCHMARKS[task].rows)}",
@@ -86,8 +90,9 @@ def downstream() -> str:
         rows.append([task_title(task), *setting, *cells, share(ours, teachers_best(task))])
     return (
         f"{markdown_table(rows)}\n\nBoth models get the same rows, head and recipe: that of `finetune`, with the "
-        "epochs shown. It pools single texts by the maximum, which was chosen with a Transposer, so the teacher "
-        "also runs with its own pooling, the mean, and the share is of its better score. "
+        f"epochs shown and {BATCH_SIZE} rows a step ({', '.join(small)}). "
+        "It pools single texts by the maximum, which was chosen with a Transposer, so the teacher "
+        "also runs with its own pooling, the mean, where that column is filled, and the share is of its better score. "
         "A star marks a partial training set, whose score cannot be compared with "
         "published ones. Where the test labels are hidden, the validation split is scored. With one seed, a point "
         "either way is noise, and on RTE and WNLI neither model beats always giving one label by much, or at all. "
@@ -99,18 +104,36 @@ def downstream() -> str:
 def documents() -> str:
     models = {"tfidf": "TF-IDF", "teacher": "teacher, cut at 512", "teacher-windows": "teacher on windows"}
     rows = [["task", "test texts over 512 tokens", *models.values(), "mini, whole"]]
-    for task in LONG:
+    for task in filter(COMPARED.get, LONG):
         cut = recorded("downstream")[f"{task}.teacher.0"]
         cells = (points(scores(task, model)) for model in (*models, "mini"))
         rows.append([task_title(task), f"{cut['cut']['test'] / cut['rows']['test']:.0%}", *cells])
-    return f"{markdown_table(rows)}\n\nThe runs above, and the teacher on 512-token windows, pooled over all of them."
+    return (
+        f"{markdown_table(rows)}\n\nThe runs above, and the teacher on 512-token windows, pooled over all of them. "
+        "Hyperpartisan's runs are short, and longer ones may widen the teacher's lead."
+        f"\n\n{unlearned()}\n\nThe data:\n\n{credits(LONG)}"
+    )
+
+
+def unlearned() -> str:
+    task = BENCHMARKS[UNLEARNED]
+    tfidf, ours, windows = (
+        points([recorded("downstream")[f"{UNLEARNED}.{model}.0"]["scores"][task.metric]])
+        for model in ("tfidf", "mini", "teacher-windows")
+    )
+    return (
+        f"On the article bias data, {task.epochs} epoch over {task.rows:,} rows was too little for either model. With "
+        f"one seed, mini's accuracy is {ours} and the teacher's on windows {windows}, below the 46.1 of always giving "
+        f"the test split's commonest label. TF-IDF scores {tfidf}. The labels follow the outlet, which a text may "
+        "name, and the splits share outlets."
+    )
 
 
 def plot() -> Figure:
     """Each score as a share of the teacher's."""
     pairs = {name: [embedding_score(name, model) for model in ("mini", "teacher")] for name in PLOTTED}
     pairs = {PLOTTED[name]: pair for name, pair in pairs.items()}
-    pairs |= {task.title: [scores(name, "mini"), teachers_best(name)] for name, task in BENCHMARKS.items()}
+    pairs |= {task.title: [scores(name, "mini"), teachers_best(name)] for name, task in COMPARED.items()}
     figure = Figure((7, 5), layout="constrained")
     axis = figure.subplots()
     axis.axvline(100, color="grey")
