@@ -110,7 +110,7 @@ def documents() -> str:
         rows.append([task_title(task), f"{cut['cut']['test'] / cut['rows']['test']:.0%}", *cells])
     return (
         f"{markdown_table(rows)}\n\nThe runs above, and the teacher on 512-token windows, pooled over all of them. "
-        "Hyperpartisan's runs are short, and longer ones may widen the teacher's lead."
+        "Hyperpartisan's runs are short, and longer ones may favour the teacher."
         f"\n\n{unlearned()}\n\nThe data:\n\n{credits(LONG)}"
     )
 
