@@ -21,7 +21,7 @@ from training.recipes.language import LANGUAGE
 from training.recipes.scratch import SCRATCH
 from training.recipes.studies import SIZE
 from training.sources import load
-from transposer_hf.engine.arguments import has_bf16
+from transposer_hf.engine.arguments import uses_bf16
 from transposer_hf.pretraining.objectives import OBJECTIVES, PretrainingLoss
 from transposer_hf.pretraining.packing import Batches
 from transposer_hf.runtime.timing import in_turns
@@ -36,7 +36,7 @@ def stepper(model: PretrainingLoss, batches: Batches) -> Callable[[], None]:
     optimizer = torch.optim.AdamW(model.to(device).train().parameters(), 1e-4, fused=True)
 
     def step() -> None:
-        with torch.autocast(device.type, torch.bfloat16, has_bf16()):
+        with torch.autocast(device.type, torch.bfloat16, uses_bf16()):
             loss = model(**{name: x.to(device) for name, x in batches[next(numbers)].items()})["loss"]
         loss.backward()
         optimizer.step()
@@ -60,7 +60,7 @@ def main() -> None:
         rates = (SIZE.rows * SIZE.length / median(times) for times in in_turns(jobs, ROUNDS, warm_up=2))
         results[study.name] = dict(zip(study.models, rates, strict=True))
     print(results)
-    found = {"tokens_per_second": results, "bfloat16": has_bf16()}
+    found = {"tokens_per_second": results, "bfloat16": uses_bf16()}
     write_json(Path(__file__).with_suffix(".json"), found | provenance())
 
 

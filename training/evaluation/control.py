@@ -6,7 +6,7 @@ import torch
 from accelerate import PartialState
 from torch import Tensor, nn
 
-from transposer_hf.engine.arguments import has_bf16
+from transposer_hf.engine.arguments import uses_bf16
 from transposer_hf.model.mixers_transposer import Linear
 
 
@@ -24,5 +24,5 @@ def control[Model: nn.Module](model: Model) -> Model:
 
 
 def half_precision() -> torch.autocast:
-    """Multiplies matrices in bfloat16, where the hardware has it."""
-    return torch.autocast(PartialState().device.type, torch.bfloat16, enabled=has_bf16())
+    """Multiplies matrices in bfloat16, wherever training would."""
+    return torch.autocast(PartialState().device.type, torch.bfloat16, enabled=uses_bf16())

@@ -60,6 +60,11 @@ def has_bf16() -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
+def uses_bf16() -> bool:
+    """Whether to compute in bfloat16: where the hardware has it, unless the environment asks for another precision."""
+    return has_bf16() and os.environ.get("ACCELERATE_MIXED_PRECISION", "bf16") == "bf16"
+
+
 def training_arguments(
     output_dir: str | Path, kind: type[TrainingArguments] = TrainingArguments, **overrides: Any
 ) -> Any:
@@ -67,7 +72,7 @@ def training_arguments(
     defaults: dict[str, Any] = {
         "seed": SEED,
         "optim": "adamw_torch_fused",
-        "bf16": has_bf16() and os.environ.get("ACCELERATE_MIXED_PRECISION", "bf16") == "bf16",
+        "bf16": uses_bf16(),
         "use_cpu": not torch.accelerator.is_available(),  # without it, bfloat16 is refused on a CPU
         "report_to": "none",
         "save_strategy": "no",
