@@ -91,6 +91,18 @@ def test_a_long_text_is_recomputed_and_gives_the_same_step(tmp_path, monkeypatch
     torch.testing.assert_close(weights, expected)
 
 
+def test_attention_with_dropout_stays_in_bfloat16_on_a_cpu_only_while_training():
+    def kept_for_backward():
+        x, kinds = torch.ones(1, 1, 4, 8, dtype=torch.bfloat16, requires_grad=True), set()
+        with torch.autograd.graph.saved_tensors_hooks(lambda saved: kinds.add(saved.dtype), lambda _: None):
+            F.scaled_dot_product_attention(x, x, x, dropout_p=0.1)
+        return kinds
+
+    with trainer.fast_attention(torch.device("cpu")):
+        assert torch.float32 not in kept_for_backward()
+    assert torch.float32 in kept_for_backward()
+
+
 def test_checkpoints_come_every_tenth_of_the_run_or_every_minute(monkeypatch):
     def saves(seconds):
         now, control = [0], SimpleNamespace()

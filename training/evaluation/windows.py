@@ -2,7 +2,6 @@
 
 from inspect import signature
 from pathlib import Path
-from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -27,18 +26,11 @@ class PooledBert(nn.Module):
         self.base_model = load_model(AutoModel, model, config=changed(load_config(model), **task.head_options()))
         self.base_model.pooler = None
         self.takes = signature(self.base_model.forward).parameters  # FNet has no mask, and ModernBERT no token types
-        self.usual_attention = self.base_model.config._attn_implementation
         config, self.pooling = self.base_model.config, pooling
         self.dropout = nn.Dropout(DROPOUT)
         self.classifier = nn.Linear(config.hidden_size, config.num_labels)
         nn.init.normal_(self.classifier.weight, std=config.initializer_range)
         nn.init.zeros_(self.classifier.bias)
-
-    def train(self, mode: bool = True) -> Self:
-        """A CPU has no fused attention with dropout, and what PyTorch runs in its place is slower than "eager"."""
-        eager = mode and self.base_model.device.type == "cpu"
-        self.base_model.set_attn_implementation("eager" if eager else self.usual_attention)
-        return super().train(mode)
 
     def encode(self, inputs: list[Tensor]) -> Tensor:
         """Ids, mask and types [windows, L] -> [windows, L, D]."""

@@ -52,6 +52,22 @@ def own_accelerate_state() -> Iterator[None]:
             state.update(before)
 
 
+@contextmanager
+def fast_attention(device: torch.device) -> Iterator[None]:
+    """Set PyTorch's attention to what trains fastest, so that a baseline is timed at its best."""
+    backend = torch.backends.cuda
+    cudnn, half = backend.cudnn_sdp_enabled(), backend.fp16_bf16_reduction_math_sdp_allowed()
+    # cuDNN's attention builds a plan for each new shape of batch, which takes longer than the step itself.
+    backend.enable_cudnn_sdp(False)
+    # A CPU has no fused attention with dropout. What runs in its place would convert bfloat16 to float32.
+    backend.allow_fp16_bf16_reduction_math_sdp(half or device.type == "cpu")
+    try:
+        yield
+    finally:
+        backend.enable_cudnn_sdp(cudnn)
+        backend.allow_fp16_bf16_reduction_math_sdp(half)
+
+
 class Progress(TrainerCallback):
     """One bar with the loss and the time left."""
 
@@ -149,11 +165,9 @@ class ResumableTrainer(Trainer):
         if resume_from_checkpoint is None and (last := last_checkpoint(self.folder)):
             self.clock.started -= read_record(last)["seconds"]
             resume_from_checkpoint = str(last)
-        cudnn = torch.backends.cuda.cudnn_sdp_enabled()
-        # cuDNN's attention builds a plan for each new shape of batch, which takes longer than the step itself.
-        torch.backends.cuda.enable_cudnn_sdp(False)
         try:
-            return super().train(resume_from_checkpoint, *args, **kwargs)
+            with fast_attention(self.args.device):
+                return super().train(resume_from_checkpoint, *args, **kwargs)
         except Exception as error:
             if resume_from_checkpoint and not self.clock.running:
                 raise OSError(
@@ -162,7 +176,6 @@ class ResumableTrainer(Trainer):
             raise
         finally:
             self.progress.bar.close()  # also after an error, so that its message gets a line of its own
-            torch.backends.cuda.enable_cudnn_sdp(cudnn)
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """Save the state dict's own keys: `save_pretrained` would restore legacy names, which resuming skips."""
