@@ -1,8 +1,10 @@
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
+from datasets import Dataset, DatasetDict
 from transformers import AutoConfig, AutoModel
 
 from training.evaluation import ablations, defaults, downstream, embeddings, long_text, nano, passages
@@ -30,6 +32,20 @@ def test_the_defaults_of_finetune(run):
 def test_fine_tuning_on_public_tasks(run):
     found = run(downstream, "model_cards/mini/downstream.json", "--only", r"(imdb|conll2003)\.(mini|t[a-z-]+)\.0")
     assert len(found) == 7 and "f1" in found["conll2003.teacher.0"]["scores"]
+
+
+def test_the_score_of_the_commonest_label(monkeypatch):
+    rows = {"text": ["w1", "w2", "w3", "w4"], "label": ["a", "b", "b", "b"]}
+    splits = DatasetDict(test=Dataset.from_dict(rows))
+    monkeypatch.setattr(downstream, "prepared", lambda *_: SimpleNamespace(task=Classification(), splits=splits))
+    assert downstream.commonest_label("rte", None)["scores"] == pytest.approx({"accuracy": 3 / 4, "macro_f1": 3 / 7})
+
+
+@pytest.mark.parametrize(("ours", "teachers", "learned"), [(0.4, 0.5, False), (0.4, 0.6, True), (0.6, 0.4, True)])
+def test_a_task_gets_a_share_if_either_model_beats_one_label(monkeypatch, ours, teachers, learned):
+    scores = {"mini": [ours], "teacher": [teachers], "teacher-mean": [], "commonest": [0.5]}
+    monkeypatch.setattr(pages.mini, "scores", lambda _, model: scores[model])
+    assert pages.mini.learned("rte") == learned
 
 
 def test_embeddings(run):

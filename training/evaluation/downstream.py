@@ -9,6 +9,7 @@ Usage: python -m training.evaluation.downstream [--only PATTERN] [--workers N]. 
 
 from functools import cache, partial
 from pathlib import Path
+from statistics import mode
 from typing import Any, NamedTuple
 
 from datasets import DatasetDict
@@ -59,6 +60,7 @@ BENCHMARKS = {
 }
 LONG = ("imdb", "hyperpartisan", "article_bias")
 SINGLE_TEXTS = ("sst2", "ag_news", "banking77", "cola", *LONG)  # classified, so that TF-IDF and max pooling apply
+CLASSIFIED = (*SINGLE_TEXTS, "snli", "mrpc", "mnli", "rte", "wnli")
 SHALLOW = ("sst2", "banking77", "conll2003", "snli")
 
 
@@ -75,6 +77,13 @@ def prepared(name: str, root: Path | None, rows: int | None = None, test_rows: i
 def run(name: str, contender: Contender, seed: int, root: Path | None) -> dict[str, Any]:
     task = BENCHMARKS[name]
     return contender.finetune(prepared(name, root), seed, epochs=task.epochs, batch_size=task.batch_size)[2]
+
+
+def commonest_label(name: str, root: Path | None) -> dict[str, Any]:
+    """The scores of always giving the test split's commonest label. A model that stays below them has not learned."""
+    rows = prepared(name, root)
+    labels = rows.splits["test"]["label"][:]
+    return {"scores": rows.task.score([mode(labels)] * len(labels), labels)}
 
 
 def floor(name: str, root: Path | None) -> dict[str, Any]:
@@ -104,6 +113,7 @@ def main() -> None:
         for title, contender in contenders(name, options.runs).items()
     }
     jobs |= {f"{name}.tfidf.0": partial(floor, name, options.data_root) for name in SINGLE_TEXTS}
+    jobs |= {f"{name}.commonest.0": partial(commonest_label, name, options.data_root) for name in CLASSIFIED}
     record(CARDS / "mini" / "downstream.json", run_jobs(jobs, "downstream", options))
 
 

@@ -11,6 +11,7 @@ from transposer_hf.reports.conversion import write_conversion_card
 from transposer_hf.reports.figures import png
 from transposer_hf.storage.packaged import CHECKPOINTS
 
+from ..evaluation.downstream import BENCHMARKS
 from ..jobs import CARDS, ROOT, fill
 from . import ablations, mini, nano, pretrained, students
 from .records import Results, eval_result
@@ -34,7 +35,7 @@ def write_mini(results: Results) -> None:
     sections["Limits"] = MINI_LIMITS
     (score,) = mini.embedding_score("stsb", "mini")
     scores = [eval_result("sentence-similarity", "stsb", "STS-B test", "spearman", round(score, 4))]
-    for name, task in mini.COMPARED.items():
+    for name, task in BENCHMARKS.items():
         scores.append(mini.card_score(name, f"{task.title}, fine-tuned", mini.scores(name, "mini")))
     (CARDS / "mini" / "shares.png").write_bytes(png(mini.plot()))
     write_conversion_card(CARDS / "mini", "mini", results, sections, scores, language="en")

@@ -20,8 +20,6 @@ EMBEDDINGS = {
     "scifact_whole": "SciFact nDCG@10, teacher at 512 tokens and mini whole",
 }
 PLOTTED = {"stsb": "STS-B, not fine-tuned", "sts_years": "STS12 to STS16", "scifact": "SciFact"}
-UNLEARNED = "article_bias"  # no neural model learned it, so a share of the teacher's score would mean nothing
-COMPARED = {name: task for name, task in BENCHMARKS.items() if name != UNLEARNED}
 KINDS = {"conll2003": "token-classification", "squad": "question-answering"}
 SHALLOW_MODELS = {
     "3-layers": "convert --layers 3",
@@ -47,6 +45,11 @@ def scores(task: str, model: str) -> list[float]:
 
 def teachers_best(task: str) -> list[float]:
     return max(filter(None, (scores(task, name) for name in ("teacher", "teacher-mean"))), key=fmean)
+
+
+def learned(task: str) -> bool:
+    """Whether `mini` or its teacher beats always giving one label. If not, a share would mean nothing."""
+    return max(map(fmean, (scores(task, "mini"), teachers_best(task)))) > max(scores(task, "commonest"), default=0)
 
 
 def task_title(task: str) -> str:
@@ -77,17 +80,19 @@ def embeddings() -> str:
 
 
 def downstream() -> str:
-    rows = [["task", "training rows", "epochs", "seeds", "TF-IDF", "teacher, mean-pooled", "teacher", "mini", "share"]]
-    small = [f"{task.batch_size} for {task.title}" for task in COMPARED.values() if task.batch_size != BATCH_SIZE]
-    for task in COMPARED:
+    models = {"commonest": "one label", "tfidf": "TF-IDF", "teacher-mean": "teacher, mean-pooled"}
+    models |= {"teacher": "teacher", "mini": "mini"}
+    rows = [["task", "training rows", "epochs", "seeds", *models.values(), "share"]]
+    small = [f"{task.batch_size} for {task.title}" for task in BENCHMARKS.values() if task.batch_size != BATCH_SIZE]
+    for task in BENCHMARKS:
         ours, first = scores(task, "mini"), recorded("downstream")[f"{task}.mini.0"]
         setting = [
             f"{first['rows']['train']:,}{'*' * bool(BENCHMARKS[task].rows)}",
             f"{first['epochs']:g}",
             str(len(ours)),
         ]
-        cells = (points(scores(task, model)) for model in ("tfidf", "teacher-mean", "teacher", "mini"))
-        rows.append([task_title(task), *setting, *cells, share(ours, teachers_best(task))])
+        cells = (points(scores(task, model)) for model in models)
+        rows.append([task_title(task), *setting, *cells, share(ours, teachers_best(task)) if learned(task) else ""])
     return (
         f"{markdown_table(rows)}\n\nBoth models get the same rows, head and recipe: that of `finetune`, with the "
         f"epochs shown and {BATCH_SIZE} rows a step ({', '.join(small)}). "
@@ -95,7 +100,8 @@ def downstream() -> str:
         "also runs with its own pooling, the mean, where that column is filled, and the share is of its better score. "
         "A star marks a partial training set, whose score cannot be compared with "
         "published ones. Where the test labels are hidden, the validation split is scored. With one seed, a point "
-        "either way is noise, and on RTE and WNLI neither model beats always giving one label by much, or at all. "
+        'either way is noise. "One label" always gives the test split\'s commonest: where neither model beats it, '
+        "neither has learned the task, and no share is given. "
         "GLUE's QQP and QNLI are missing, for lack of their training rows. "
         f"From {origin(recorded('downstream').values())}."
     )
@@ -104,28 +110,15 @@ def downstream() -> str:
 def documents() -> str:
     models = {"tfidf": "TF-IDF", "teacher": "teacher, cut at 512", "teacher-windows": "teacher on windows"}
     rows = [["task", "test texts over 512 tokens", *models.values(), "mini, whole"]]
-    for task in filter(COMPARED.get, LONG):
+    for task in LONG:
         cut = recorded("downstream")[f"{task}.teacher.0"]
         cells = (points(scores(task, model)) for model in (*models, "mini"))
         rows.append([task_title(task), f"{cut['cut']['test'] / cut['rows']['test']:.0%}", *cells])
     return (
         f"{markdown_table(rows)}\n\nThe runs above, and the teacher on 512-token windows, pooled over all of them. "
-        "Hyperpartisan's runs are short, and longer ones may favour the teacher."
-        f"\n\n{unlearned()}\n\nThe data:\n\n{credits(LONG)}"
-    )
-
-
-def unlearned() -> str:
-    task = BENCHMARKS[UNLEARNED]
-    tfidf, ours, windows = (
-        points([recorded("downstream")[f"{UNLEARNED}.{model}.0"]["scores"][task.metric]])
-        for model in ("tfidf", "mini", "teacher-windows")
-    )
-    return (
-        f"On the article bias data, {task.epochs} epoch over {task.rows:,} rows was too little for either model. With "
-        f"one seed, mini's accuracy is {ours} and the teacher's on windows {windows}, below the 46.1 of always giving "
-        f"the test split's commonest label. TF-IDF scores {tfidf}. The labels follow the outlet, which a text may "
-        "name, and the splits share outlets."
+        "Hyperpartisan's runs are short, and longer ones may favour the teacher. Those on article bias are too short "
+        "to rank the neural models. Its labels follow the outlet, which a text may name, and its splits share outlets."
+        f"\n\nThe data:\n\n{credits(LONG)}"
     )
 
 
@@ -133,7 +126,7 @@ def plot() -> Figure:
     """Each score as a share of the teacher's."""
     pairs = {name: [embedding_score(name, model) for model in ("mini", "teacher")] for name in PLOTTED}
     pairs = {PLOTTED[name]: pair for name, pair in pairs.items()}
-    pairs |= {task.title: [scores(name, "mini"), teachers_best(name)] for name, task in COMPARED.items()}
+    pairs |= {BENCHMARKS[x].title: [scores(x, "mini"), teachers_best(x)] for x in filter(learned, BENCHMARKS)}
     figure = Figure((7, 5), layout="constrained")
     axis = figure.subplots()
     axis.axvline(100, color="grey")

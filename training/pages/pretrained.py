@@ -20,6 +20,7 @@ from ..recipes import scratch, translation
 from ..recipes.language import LANGUAGE
 from ..recipes.studies import SIZE, Study, finalists
 from .mini import card_score, task_title
+from .mini import scores as downstream_scores
 from .records import Results, by_seed, credits, eval_result, origin, points, recorded
 
 NOT_DISTRIBUTED = "The weights are not distributed: the command below writes them to the folder that these lines open."
@@ -96,9 +97,10 @@ def finetuned() -> str:
         f"{markdown_table(rows)}\n\nThe mean and standard deviation of {scratch.SEEDS} seeds. Each run is one epoch "
         f"over about 100,000 tokens, with the same head, {scratch.BATCH_SIZE} rows a step and a learning "
         f"rate of {scratch.RATE:g}, and is scored on up to {scratch.TEST_ROWS:,} test rows. On MRPC, always giving the "
-        "commoner label scores 66.5. FNet has no mask and knows only rows like those of its pretraining, so each text "
-        f"is repeated until it fills {SIZE.length} tokens. It still stays near chance on the three classification "
-        "tasks: its row is a failure to train, and says nothing of a fully trained FNet."
+        f"commoner label scores {points(downstream_scores('mrpc', 'commonest'))}. FNet has no mask and knows only rows "
+        f"like those of its pretraining, so each text is repeated until it fills {SIZE.length} tokens. It still stays "
+        "near chance on the three classification tasks: its row is a failure to train, and says nothing of a fully "
+        "trained FNet."
     )
 
 
@@ -228,12 +230,8 @@ def write_cards() -> dict[str, str]:
         "with one attention layer, BERT, ModernBERT and FNet"
     )
     encoder_search = f"{full_runs(scratch.SCRATCH)}\n\n{by_pretraining_rate()}\n\n{variants()}"
-    decoder_search = (
-        f"It had {LANGUAGE.search_tokens:,} tokens a run, with a warm-up of 6 steps, which favours low rates. GPT-2 "
-        "nearly tied at a higher rate, and may do better there."
-    )
     write_study(scratch.SCRATCH, opening.format("encoder", others), encoders, encoder_search, list(scratch.ROWS))
-    write_study(LANGUAGE, opening.format("decoder", "GPT-2's architecture"), decoders, decoder_search, [])
+    write_study(LANGUAGE, opening.format("decoder", "GPT-2's architecture"), decoders, full_runs(LANGUAGE), [])
     write_translation()
     return {
         "[Encoders from random weights](scratch/README.md)": encoders,

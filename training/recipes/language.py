@@ -6,7 +6,7 @@ Usage: python -m training.recipes.language [--only PATTERN] [--workers N]. Write
 from ..jobs import CARDS, parser, record, run_jobs
 from .studies import Study
 
-LANGUAGE = Study("language", "causal", {"transposition": {}}, tokens=6_000_000, search_tokens=300_000)
+LANGUAGE = Study("language", "causal", {"transposition": {}}, tokens=6_000_000, search_tokens=1_200_000)
 
 
 def main() -> None:
