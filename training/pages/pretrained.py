@@ -94,8 +94,9 @@ def finetuned() -> str:
         scores = [finetuned_scores(task, model) for task in scratch.ROWS]
         rows.append([model, *map(points, scores), points([fmean(map(fmean, scores))])])
     return (
-        f"{markdown_table(rows)}\n\nThe mean and standard deviation of {scratch.SEEDS} seeds. Each run is one epoch "
-        f"over about 100,000 tokens, with the same head, {scratch.BATCH_SIZE} rows a step and a learning "
+        f"{markdown_table(rows)}\n\nEach model starts from its pretraining run with the lower loss, which is not "
+        f"always the one that fine-tunes best. The mean and standard deviation of {scratch.SEEDS} seeds. Each run is "
+        f"one epoch over about 100,000 tokens, with the same head, {scratch.BATCH_SIZE} rows a step and a learning "
         f"rate of {scratch.RATE:g}, and is scored on up to {scratch.TEST_ROWS:,} test rows. On MRPC, always giving the "
         f"commoner label scores {points(downstream_scores('mrpc', 'commonest'))}. FNet has no mask and knows only rows "
         f"like those of its pretraining, so each text is repeated until it fills {SIZE.length} tokens. It still stays "
@@ -124,9 +125,8 @@ def by_pretraining_rate() -> str:
             for rate, loss in found.items():
                 rows.append([model, f"{rate:g}", f"{loss:.3f}", points(finetuned_scores(task, model, rate))])
     return (
-        "These models were fine-tuned from both of their full runs. The lower pretraining loss does not always give "
-        "the better score. Between modern-form and modernbert, the main difference is the mixer.\n\n"
-        + markdown_table(rows)
+        "These models were fine-tuned from both of their full runs. Between modern-form and modernbert, the main "
+        f"difference is the mixer.\n\n{markdown_table(rows)}"
     )
 
 
