@@ -48,7 +48,7 @@ __all__ = [
     "pretrained",
 ]
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 
 WORKFLOWS = ("convert", "embed", "evaluate", "export", "finetune", "inspect", "predict", "pretrain", "push")
 
