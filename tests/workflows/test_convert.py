@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import shutil
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -28,7 +29,7 @@ from transposer_hf.engine.arguments import training_arguments
 from transposer_hf.model.configuration_transposer import HEADS
 from transposer_hf.reports.conversion import summary, verdict
 from transposer_hf.storage.sentence_files import named_prompts
-from transposer_hf.workflows.convert import read_source
+from transposer_hf.workflows.convert import check_shape, read_source
 
 from .teachers import WORDS, save_teacher
 
@@ -320,3 +321,12 @@ def test_refusals_come_before_the_data_or_the_weights_are_read(family, fields, o
 def test_queries_are_read_with_their_documents(names, options):
     table = Dataset.from_dict(dict(zip(names, (["Who came?"], ["Ada came."]), strict=True)))
     assert read_source(table, **options).pairs == [("Who came?", "Ada came.")]
+
+
+def test_a_students_files_are_saved_without_looking_for_the_teachers_again(tmp_path, monkeypatch, bert_folder):
+    folder = shutil.copytree(bert_folder, tmp_path / "teacher")
+    (folder / "LICENSE").write_text("Free to use.")
+    teacher = Teacher.open(folder)
+    monkeypatch.setattr("transposer_hf.storage.files.find_file", lambda *_: pytest.fail("It may need the Hub."))
+    teacher.save_tokenizer_and_modules(first_student(teacher, *check_shape(folder, None, (), None)), tmp_path / "out")
+    assert (tmp_path / "out" / "LICENSE").read_text() == "Free to use."

@@ -16,7 +16,7 @@ from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
 
 from ..model.batching_transposer import ACCELERATOR_GROUP_MIN_SAVING, CPU_GROUP_MIN_SAVING, Batch, split_lengths
 from ..model.configuration_transposer import HEADS, TransposerConfig
-from ..storage.files import LICENCES, copy_files, find_file, write_json
+from ..storage.files import LICENCES, copy_files, find_file, find_files, write_json
 from ..storage.heads import architecture, head_of
 from ..storage.loading import load_config, load_tokenizer, load_weights, opening, resolve_model
 from ..storage.sentence_files import MODEL_SETTINGS, SentenceFiles
@@ -79,6 +79,7 @@ class Teacher:
     sentence_files: SentenceFiles
     prompts: dict[str, str]  # by name
     cut: int  # the tokens of a text that it reads as its users run it, which may be fewer than `limit`
+    inherited: dict[str, str]  # by name, the local paths of the files that the student gets a copy of
 
     @classmethod
     def open(cls, model: str | Path, prompts: dict[str, str] | None = None) -> Self:
@@ -115,7 +116,8 @@ class Teacher:
         cut = min(files.max_length or tokenizer.model_max_length, shape.num_positions)
         network.eval().requires_grad_(False)
         use_fastest_attention(network)
-        return cls(source, network, family, shape, tokenizer, head, files, files.prompts | (prompts or {}), cut)
+        prompts, inherited = files.prompts | (prompts or {}), find_files(source, [*files.names, *LICENCES])
+        return cls(source, network, family, shape, tokenizer, head, files, prompts, cut, inherited)
 
     def load_pair_teacher(self, model: str) -> Self:
         """Load a second teacher, for pairs. It must read the same batches, and match this one layer by layer."""
@@ -175,7 +177,7 @@ class Teacher:
             self.tokenizer.init_kwargs.pop(name, None)
         save_unlimited_tokenizer(self.tokenizer, folder)
 
-        copy_files(self.source, [*self.sentence_files.names, *LICENCES], folder)
+        copy_files(self.inherited, folder)
         for name, settings in self.sentence_files.without_length_limits().items():
             write_json(folder / name, settings)
         if self.sentence_files.modules and self.prompts != self.sentence_files.prompts:

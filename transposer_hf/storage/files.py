@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -46,12 +46,15 @@ def read_json(model: str, name: str) -> Any:
     return path and json.loads(Path(path).read_text(encoding="utf-8"))
 
 
-def copy_files(model: str, names: Iterable[str], folder: Path) -> None:
-    """Copy those of the named files that the model has."""
-    for name in names:
-        if found := find_file(model, name):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(found, folder / name)
+def find_files(model: str, names: Iterable[str]) -> dict[str, str]:
+    """The local paths of those files that the model has. Call it before training, so that saving needs no network."""
+    return {name: path for name in names if (path := find_file(model, name))}
+
+
+def copy_files(files: Mapping[str, str], folder: Path) -> None:
+    for name, path in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, folder / name)
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -23,7 +23,7 @@ from ..runtime.limits import saved_length_limit, table_size
 from ..runtime.predictor import columns_for
 from ..runtime.samples import SAMPLE_ROWS, SENTENCES
 from ..storage.exports import EXPORT_RECORD, checksums
-from ..storage.files import CARD, LICENCES, copy_files, write_json
+from ..storage.files import CARD, LICENCES, copy_files, find_files, write_json
 from ..storage.heads import head_of
 from ..storage.loading import as_encoder, load_config, load_model, load_tokenizer, public_name, resolve_model
 from ..storage.sentence_files import SentenceFiles
@@ -119,7 +119,7 @@ def export(
     with Run(out, {"export": int8}, overwrite=overwrite, data=[data]).finish() as folder:
         network.save_pretrained(folder)
         save_tokenizer(tokenizer, config, max_length, folder)
-        copy_files(source, [*files.names, *LICENCES, *CARD, "results.json"], folder)
+        copy_files(find_files(source, [*files.names, *LICENCES, *CARD, "results.json"]), folder)
         outputs = list(served(**example))
 
         announce("Tracing the graph, which can take a minute, and checking it against PyTorch.")

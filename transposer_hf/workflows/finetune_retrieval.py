@@ -15,7 +15,7 @@ from ..reports.retrieval import describe_plan, write_retrieval_card
 from ..runtime.embedder import Embedder
 from ..runtime.limits import check_lengths, table_size
 from ..runtime.ranking import MAIN_METRIC
-from ..storage.files import LICENCES, copy_files
+from ..storage.files import LICENCES, copy_files, find_files
 from ..tasks import Example, encode
 from ..tasks.cells import quoted
 from ..tasks.retrieval import RETRIEVAL, Collection
@@ -32,6 +32,7 @@ class RetrievalTraining:
 
     def __init__(self, collection: Collection, seed: int, prompts: dict[str, str]) -> None:
         self.prompts = prompts  # that the user gave for the model
+        self.inherited: dict[str, str] = {}  # by name, the local paths of its files that are saved with the result
         self.collection, self.seed, self.pairs = collection, seed, TrainingPairs(collection, seed)
         self.rows, self.texts = len(self.pairs), collection.documents
         self.used_documents = sorted(set(self.pairs.documents).union(*self.pairs.negatives.values()))
@@ -61,6 +62,8 @@ class RetrievalTraining:
     def load(self, model: str | Path, role: str) -> Embedder:
         embedder = Embedder(model, "finetune", self.prompts if role == "model" else None)
         embedder.network = embedder.load_weights()  # never an exported graph
+        if role == "model":
+            self.inherited = find_files(embedder.source, [*embedder.sentence_files.names, *LICENCES])
         texts = [*self.pairs.queries, *(self.collection.documents[index] for index in self.used_documents)]
         rows, will_cut = ([text] for text in texts), embedder.limit is not None
         check_lengths(embedder.config, embedder.tokenizer, rows, True, lambda row: quoted(texts[row]), will_cut)
@@ -127,7 +130,7 @@ class RetrievalTraining:
         embedder.tokenizer.backend_tokenizer.no_truncation()  # or the last call's truncation would be saved
         embedder.tokenizer.model_max_length = embedder.limit or table_size(embedder.config) or VERY_LARGE_INTEGER
         embedder.tokenizer.save_pretrained(folder)
-        copy_files(embedder.source, [*embedder.sentence_files.names, *LICENCES], folder)
+        copy_files(self.inherited, folder)
         embedder.sentence_files.complete(folder, embedder.postprocessor.pooling, embedder.config.hidden_size)
 
     def lexical_baseline(self) -> dict[str, Any]:
